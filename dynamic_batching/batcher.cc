@@ -1,0 +1,375 @@
+// Joins the rows of concurrent calls into batches, and deals each batch's results back out.
+//
+// Callers run Compute. One server repeats GetInputs, its function, and SetOutputs (or Fail).
+// The ops that wait are asynchronous, so they hold none of TensorFlow's threads.
+
+#include <algorithm>
+#include <chrono>
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "tensorflow/core/framework/common_shape_fns.h"
+#include "tensorflow/core/framework/op.h"
+#include "tensorflow/core/framework/op_kernel.h"
+#include "tensorflow/core/framework/resource_mgr.h"
+#include "tensorflow/core/framework/tensor_util.h"
+
+namespace dynamic_batching {
+namespace {
+
+namespace tf = tensorflow;
+using Clock = std::chrono::steady_clock;
+using Tensors = std::vector<tf::Tensor>;
+using Reply = std::function<void(const absl::Status&, const Tensors&)>;
+
+struct Call {
+  Tensors inputs;
+  Reply reply;  // Empty once the caller has had its answer.
+  Clock::time_point arrival;
+  int64_t rows = 0;
+  int64_t rows_taken = 0;
+  std::vector<Tensors> answers;  // One for each batch that held some of its rows.
+};
+
+// The rows [begin, end) of a call. A call that does not fit in a batch is split.
+struct Piece {
+  std::shared_ptr<Call> call;
+  int64_t begin, end;
+};
+
+Tensors SliceRows(const Tensors& tensors, int64_t begin, int64_t end) {
+  Tensors slices;
+  for (const tf::Tensor& tensor : tensors) slices.push_back(tensor.Slice(begin, end));
+  return slices;
+}
+
+absl::Status JoinRows(const std::vector<Tensors>& parts, Tensors* joined) {
+  for (size_t i = 0; i < parts[0].size(); ++i) {
+    Tensors column;
+    for (const Tensors& part : parts) {
+      column.push_back(part[i].IsAligned() ? part[i] : tf::tensor::DeepCopy(part[i]));
+      tf::TensorShape shape = part[i].shape();
+      shape.set_dim(0, column[0].dim_size(0));
+      if (shape != column[0].shape()) {
+        return absl::InvalidArgumentError(absl::StrCat(
+            "Shapes in one batch may differ only in their first dimension, but got ",
+            column[0].shape().DebugString(), " and ", part[i].shape().DebugString(), "."));
+      }
+    }
+    tf::Tensor whole = column[0];
+    if (column.size() > 1) TF_RETURN_IF_ERROR(tf::tensor::Concat(column, &whole));
+    joined->push_back(std::move(whole));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckRows(const Tensors& tensors, int64_t rows, const char* kind) {
+  for (const tf::Tensor& tensor : tensors) {
+    if (tensor.dims() == 0 || tensor.dim_size(0) != rows) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("Every ", kind, " needs a first dimension of ", rows,
+                       ", but one has shape ", tensor.shape().DebugString(), "."));
+    }
+  }
+  return absl::OkStatus();
+}
+
+// Replies can run further ops, so they are sent only after the lock is released:
+// declare an Outbox before the lock.
+class Outbox {
+ public:
+  ~Outbox() {
+    for (auto& send : messages_) send();
+  }
+  void Add(Reply* reply, absl::Status status, Tensors tensors = {}) {
+    if (!*reply) return;
+    messages_.push_back([send = std::exchange(*reply, nullptr), status,
+                         tensors = std::move(tensors)] { send(status, tensors); });
+  }
+
+ private:
+  std::vector<std::function<void()>> messages_;
+};
+
+class Batcher {
+ public:
+  Batcher(int64_t minimum_rows, int64_t maximum_rows, int64_t timeout_ms)
+      : minimum_rows_(minimum_rows), maximum_rows_(maximum_rows), timeout_(timeout_ms) {}
+
+  bool NeedsTimer() const { return minimum_rows_ > 1 && timeout_.count() >= 0; }
+
+  void Compute(Tensors inputs, Reply reply) {
+    if (inputs[0].dims() == 0 || inputs[0].dim_size(0) == 0) {
+      return reply(absl::InvalidArgumentError("A call needs at least one row."), {});
+    }
+    auto call = std::make_shared<Call>();
+    call->rows = inputs[0].dim_size(0);
+    if (auto status = CheckRows(inputs, call->rows, "argument"); !status.ok()) {
+      return reply(status, {});
+    }
+    call->inputs = std::move(inputs);
+    call->reply = std::move(reply);
+    call->arrival = Clock::now();
+
+    Outbox outbox;
+    std::lock_guard<std::mutex> lock(mutex_);
+    if (closed_) return outbox.Add(&call->reply, Closed());
+    waiting_rows_ += call->rows;
+    waiting_.push_back(std::move(call));
+    Dispatch(&outbox);
+  }
+
+  void GetInputs(Reply reply) {
+    Outbox outbox;
+    std::lock_guard<std::mutex> lock(mutex_);
+    if (closed_) return outbox.Add(&reply, Closed());
+    if (server_ || !batch_.empty()) {
+      return outbox.Add(&reply, absl::FailedPreconditionError("The last batch is unanswered."));
+    }
+    server_ = std::move(reply);
+    Dispatch(&outbox);
+  }
+
+  void SetOutputs(const Tensors& outputs) {
+    Outbox outbox;
+    std::lock_guard<std::mutex> lock(mutex_);
+    int64_t rows = 0;
+    for (const Piece& piece : batch_) rows += piece.end - piece.begin;
+    if (auto status = CheckRows(outputs, rows, "result"); !status.ok()) {
+      return FailBatch(status, &outbox);
+    }
+    int64_t row = 0;
+    for (const auto& [call, begin, end] : batch_) {
+      call->answers.push_back(SliceRows(outputs, row, row + end - begin));
+      row += end - begin;
+      if (end == call->rows) {
+        Tensors whole;
+        absl::Status status = JoinRows(call->answers, &whole);
+        outbox.Add(&call->reply, status, std::move(whole));
+      }
+    }
+    batch_.clear();
+  }
+
+  void Fail(const absl::Status& status) {
+    Outbox outbox;
+    std::lock_guard<std::mutex> lock(mutex_);
+    FailBatch(status, &outbox);
+  }
+
+  void Close() {
+    Outbox outbox;
+    std::lock_guard<std::mutex> lock(mutex_);
+    closed_ = true;
+    FailBatch(Closed(), &outbox);
+    for (auto& call : waiting_) outbox.Add(&call->reply, Closed());
+    waiting_.clear();
+    outbox.Add(&server_, Closed());
+    changed_.notify_all();
+  }
+
+  // Sends off batches that are too small once they have waited long enough. Ends on Close.
+  void RunTimer() {
+    while (true) {
+      Outbox outbox;
+      std::unique_lock<std::mutex> lock(mutex_);
+      if (closed_) return;
+      if (!server_ || waiting_.empty()) {
+        changed_.wait(lock);
+      } else if (Clock::now() < Deadline()) {
+        changed_.wait_until(lock, Deadline());
+      } else {
+        Dispatch(&outbox);
+      }
+    }
+  }
+
+ private:
+  static absl::Status Closed() { return absl::CancelledError("The batcher is closed."); }
+  Clock::time_point Deadline() const { return waiting_.front()->arrival + timeout_; }
+
+  void Dispatch(Outbox* outbox) {
+    while (server_ && !waiting_.empty()) {
+      const bool overdue = NeedsTimer() && Clock::now() >= Deadline();
+      if (waiting_rows_ < minimum_rows_ && !overdue) return changed_.notify_all();
+      Tensors inputs;
+      if (auto status = JoinRows(TakeBatch(), &inputs); status.ok()) {
+        outbox->Add(&server_, status, std::move(inputs));
+      } else {
+        FailBatch(status, outbox);
+      }
+    }
+  }
+
+  std::vector<Tensors> TakeBatch() {
+    std::vector<Tensors> parts;
+    for (int64_t room = maximum_rows_; room > 0 && !waiting_.empty();) {
+      std::shared_ptr<Call> call = waiting_.front();
+      const int64_t begin = call->rows_taken;
+      const int64_t end = call->rows_taken = begin + std::min(call->rows - begin, room);
+      room -= end - begin;
+      waiting_rows_ -= end - begin;
+      parts.push_back(SliceRows(call->inputs, begin, end));
+      batch_.push_back({call, begin, end});
+      if (end == call->rows) waiting_.pop_front();
+    }
+    return parts;
+  }
+
+  void FailBatch(const absl::Status& status, Outbox* outbox) {
+    for (const auto& [call, begin, end] : batch_) {
+      outbox->Add(&call->reply, status);
+      if (end < call->rows) {  // The rest of a split call heads the queue, and is now of no use.
+        waiting_rows_ -= call->rows - end;
+        waiting_.pop_front();
+      }
+    }
+    batch_.clear();
+  }
+
+  const int64_t minimum_rows_, maximum_rows_;
+  const std::chrono::milliseconds timeout_;  // Negative: wait for ever.
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<std::shared_ptr<Call>> waiting_;
+  int64_t waiting_rows_ = 0;
+  std::vector<Piece> batch_;  // What the server is working on.
+  Reply server_;              // Set while the server waits for a batch.
+  bool closed_ = false;
+};
+
+// The timer shares the batcher, since a reply that it sends may drop the last handle.
+struct BatcherResource : tf::ResourceBase {
+  explicit BatcherResource(std::shared_ptr<Batcher> shared) : batcher(shared) {
+    if (shared->NeedsTimer()) std::thread([shared] { shared->RunTimer(); }).detach();
+  }
+  ~BatcherResource() override { batcher->Close(); }
+  std::string DebugString() const override { return "DynamicBatcher"; }
+  const std::shared_ptr<Batcher> batcher;
+};
+
+Tensors InputsAfterHandle(tf::OpKernelContext* context) {
+  Tensors inputs;
+  for (int i = 1; i < context->num_inputs(); ++i) inputs.push_back(context->input(i));
+  return inputs;
+}
+
+struct CreateOp : tf::OpKernel {
+  using OpKernel::OpKernel;
+  void Compute(tf::OpKernelContext* context) override {
+    auto option = [&](int i) { return context->input(i).scalar<int64_t>()(); };
+    auto* resource =
+        new BatcherResource(std::make_shared<Batcher>(option(0), option(1), option(2)));
+    tf::Tensor handle(tf::DT_RESOURCE, tf::TensorShape({}));
+    handle.scalar<tf::ResourceHandle>()() =
+        tf::ResourceHandle::MakeRefCountingHandle(resource, context->device()->name());
+    context->set_output(0, handle);
+  }
+};
+
+// An op that acts on the batcher in its first input, and ends when it is replied to.
+struct BatcherOp : tf::AsyncOpKernel {
+  using AsyncOpKernel::AsyncOpKernel;
+  virtual void Run(Batcher& batcher, Tensors inputs, Reply reply) = 0;
+
+  void ComputeAsync(tf::OpKernelContext* context, DoneCallback done) override {
+    auto resource = context->input(0).scalar<tf::ResourceHandle>()().GetResource<BatcherResource>();
+    OP_REQUIRES_OK_ASYNC(context, resource.status(), done);
+    std::shared_ptr<Batcher> batcher = (*resource)->batcher;
+    Run(*batcher, InputsAfterHandle(context),
+        [context, done](const absl::Status& status, const Tensors& outputs) {
+          if (!status.ok()) context->SetStatus(status);
+          for (size_t i = 0; status.ok() && i < outputs.size(); ++i) {
+            context->set_output(i, outputs[i]);
+          }
+          done();
+        });
+  }
+};
+
+struct ComputeOp : BatcherOp {
+  explicit ComputeOp(tf::OpKernelConstruction* context) : BatcherOp(context) {
+    OP_REQUIRES_OK(context, context->GetAttr("input_shapes", &shapes));
+  }
+  void Run(Batcher& batcher, Tensors inputs, Reply reply) override {
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (!shapes[i].IsCompatibleWith(inputs[i].shape())) {
+        return reply(absl::InvalidArgumentError(absl::StrCat(
+                         "The first call fixed the shape of argument ", i, " as ",
+                         shapes[i].DebugString(), ", but got ", inputs[i].shape().DebugString())),
+                     {});
+      }
+    }
+    batcher.Compute(std::move(inputs), std::move(reply));
+  }
+  std::vector<tf::PartialTensorShape> shapes;
+};
+
+struct GetInputsOp : BatcherOp {
+  using BatcherOp::BatcherOp;
+  void Run(Batcher& batcher, Tensors, Reply reply) override { batcher.GetInputs(std::move(reply)); }
+};
+
+struct SetOutputsOp : BatcherOp {
+  using BatcherOp::BatcherOp;
+  void Run(Batcher& batcher, Tensors outputs, Reply reply) override {
+    batcher.SetOutputs(outputs);
+    reply(absl::OkStatus(), {});
+  }
+};
+
+struct FailOp : BatcherOp {
+  using BatcherOp::BatcherOp;
+  void Run(Batcher& batcher, Tensors error, Reply reply) override {
+    batcher.Fail(absl::Status(static_cast<absl::StatusCode>(error[0].scalar<int32_t>()()),
+                              std::string(error[1].scalar<tf::tstring>()())));
+    reply(absl::OkStatus(), {});
+  }
+};
+
+struct CloseOp : BatcherOp {
+  using BatcherOp::BatcherOp;
+  void Run(Batcher& batcher, Tensors, Reply reply) override {
+    batcher.Close();
+    reply(absl::OkStatus(), {});
+  }
+};
+
+#define REGISTER_BATCHER_OP(name, kernel)                             \
+  REGISTER_KERNEL_BUILDER(Name(name).Device(tf::DEVICE_CPU), kernel); \
+  REGISTER_OP(name).SetIsStateful().SetShapeFn(tf::shape_inference::UnknownShape)
+
+REGISTER_BATCHER_OP("DynamicBatcherCreate", CreateOp)
+    .Input("minimum_batch_size: int64")
+    .Input("maximum_batch_size: int64")
+    .Input("timeout_ms: int64")
+    .Output("batcher: resource");
+REGISTER_BATCHER_OP("DynamicBatcherCompute", ComputeOp)
+    .Input("batcher: resource")
+    .Input("inputs: input_types")
+    .Output("outputs: output_types")
+    .Attr("input_types: list(type) >= 1")
+    .Attr("input_shapes: list(shape) >= 1")
+    .Attr("output_types: list(type) >= 1");
+REGISTER_BATCHER_OP("DynamicBatcherGetInputs", GetInputsOp)
+    .Input("batcher: resource")
+    .Output("inputs: input_types")
+    .Attr("input_types: list(type) >= 1");
+REGISTER_BATCHER_OP("DynamicBatcherSetOutputs", SetOutputsOp)
+    .Input("batcher: resource")
+    .Input("outputs: output_types")
+    .Attr("output_types: list(type) >= 1");
+REGISTER_BATCHER_OP("DynamicBatcherFail", FailOp)
+    .Input("batcher: resource")
+    .Input("code: int32")
+    .Input("message: string");
+REGISTER_BATCHER_OP("DynamicBatcherClose", CloseOp).Input("batcher: resource");
+
+}  // namespace
+}  // namespace dynamic_batching

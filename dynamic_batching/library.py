@@ -1,0 +1,73 @@
+"""Compiles the op on first use: a built op loads only in the TensorFlow that it was built for."""
+
+import functools
+import hashlib
+import os
+import platform
+import shlex
+import subprocess
+import sys
+import warnings
+from pathlib import Path
+from typing import Any
+
+import filelock
+import platformdirs
+import tensorflow as tf
+
+SOURCE = Path(__file__).with_name("batcher.cc")
+
+
+@functools.cache
+def load_ops() -> Any | None:
+    """Returns the module of ops, or warns once and returns None if it cannot be had."""
+    try:
+        return _load_or_compile(_cached_path())
+    except (OSError, tf.errors.OpError) as error:
+        reason = str(error)
+    except subprocess.CalledProcessError as error:
+        reason = f"the compiler ended with status {error.returncode}. {error.stderr[-500:]}"
+    warnings.warn(
+        f"The dynamic batcher is not available ({reason.strip()}), so calls run one by one, "
+        "unbatched. To get it, install a C++17 compiler such as g++, or set CXX to one.",
+        stacklevel=2,
+    )
+    return None
+
+
+def _flags() -> list[str]:
+    # Without NDEBUG, TensorFlow's headers call debugging code that its wheels leave out.
+    own = ["-shared", "-fPIC", "-O2", "-DNDEBUG", "-w"]
+    return own + tf.sysconfig.get_compile_flags() + tf.sysconfig.get_link_flags()
+
+
+def _cached_path() -> Path:
+    # Search paths are left out, so that virtual environments share one build.
+    flags = [flag for flag in _flags() if not flag.startswith(("-I", "-L"))]
+    build = repr((tf.version.GIT_VERSION, platform.machine(), platform.libc_ver(), flags))
+    digest = hashlib.sha256(build.encode() + SOURCE.read_bytes()).hexdigest()[:16]
+    folder = platformdirs.user_cache_path("scalable_agent_v2", ensure_exists=True)
+    return folder / f"batcher-{tf.__version__}-{digest}.so"
+
+
+def _load_or_compile(path: Path) -> Any:
+    with filelock.FileLock(path.with_suffix(".lock")):
+        try:
+            return tf.load_op_library(str(path))
+        except tf.errors.NotFoundError:  # Absent, damaged, or linked against something else.
+            _compile(path)
+            return tf.load_op_library(str(path))
+
+
+def _compile(path: Path) -> None:
+    compiler = shlex.split(os.environ.get("CXX") or "c++")
+    subprocess.run([*compiler, "--version"], check=True, capture_output=True, text=True)
+    print("Compiling the dynamic batcher. This happens once, in under a minute.", file=sys.stderr)
+    # A compiler whose parent was killed may still be writing its own file.
+    partial = path.with_suffix(f".{os.getpid()}.partial")
+    try:
+        command = [*compiler, str(SOURCE), "-o", str(partial), *_flags()]
+        subprocess.run(command, check=True, capture_output=True, text=True)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
