@@ -1,0 +1,169 @@
+"""Every setting of a run. Each field is also a flag of the same name."""
+
+import dataclasses
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from scalable_agent_v2.errors import ConfigError
+from scalable_agent_v2.options import (
+    boolean,
+    choice,
+    integer,
+    list_of,
+    number,
+    option,
+    parse_fields,
+    path,
+    text,
+)
+
+TASKS, NETWORK, LEARNING = "Tasks", "Network", "Learning"
+MEMORY, EVALUATION, EXECUTION = "Against forgetting", "Evaluation", "Execution"
+_FRAMES = integer(1, 10**15)
+_COST = number(0, 1e9)
+
+
+def _phase_lengths(value: Any) -> tuple[int, ...]:
+    # Nobody lists a phase of under 1,000 frames with leading zeros: 800,000 is one number.
+    if isinstance(value, str) and re.fullmatch(r"\d{1,3}(,\d{3})+", value.strip()):
+        if ",0" not in value:
+            raise ValueError("that may be one number or a list. Leave out the commas, or use 1e3.")
+        value = [value]
+    return list_of(_FRAMES)(value)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config:
+    """Settings for `train`. Those left out come from the run folder, or else from a preset.
+
+    `tasks` and `evaluation_tasks` may also map names to functions that make environments.
+    """
+
+    # fmt: off
+    level_name: str = option(TASKS, text,
+        "sequential or simultaneous, over --tasks; or one task; or dmlab30.")
+    tasks: tuple[str, ...] = option(TASKS, list_of(text),
+        "A suite (minatar, doom, atari, minigrid, dmlab), or tasks with commas between them: "
+        "minatar/breakout, atari/pong, CartPole-v1, module:Id, FrozenLake-v1(is_slippery=False).")
+    frames_per_task: tuple[int, ...] = option(TASKS, _phase_lengths,
+        "Length of a phase: one number, or one for each entry of --tasks.")
+    total_environment_frames: int = option(TASKS, _FRAMES,
+        "Fresh frames to train on. Raise it to extend a run.", learning=False)
+    probe_task: str = option(TASKS, text, "A task that is inserted into the sequence once.")
+    probe_after_phases: int = option(TASKS, integer(0, 10**6),
+        "Phases that come before the probe task.")
+    evaluation_tasks: tuple[str, ...] = option(TASKS, list_of(text),
+        "Tasks that are evaluated and never trained on.")
+    num_action_repeats: int = option(TASKS, integer(1, 1000), "Frames that each action lasts.")
+    width: int = option(TASKS, integer(1, 2048), "Width that images are resized to.")
+    height: int = option(TASKS, integer(1, 2048), "Height that images are resized to.")
+    dataset_path: str = option(TASKS, lambda value: value and path(value),
+        "Images for DeepMind Lab's psychlab levels.", learning=False)
+    level_cache_path: str = option(TASKS, path,
+        "Folder for DeepMind Lab's compiled levels.", learning=False)
+
+    agent: str = option(NETWORK, choice("impala"), "The algorithm: impala.")
+    torso: str = option(NETWORK,
+        choice("auto", "mlp", "small", "nature", "shallow", "deep", or_import=True),
+        "auto, mlp, small, nature, shallow, deep, or module:Class (Keras or Sonnet).")
+    core: str = option(NETWORK, choice("lstm", "none"), "lstm or none.")
+    init_from: str = option(NETWORK, path, "A run whose weights this run starts from.")
+
+    seed: int = option(LEARNING, integer(0, 2**31 - 1), "Seeds weights, actions and worlds.")
+    batch_size: int = option(LEARNING, integer(1, 16384), "Unrolls in an update.")
+    unroll_length: int = option(LEARNING, integer(1, 10000), "Agent steps in an unroll.")
+    discounting: float = option(LEARNING, number(0, 1), "Discount for each agent step.")
+    entropy_cost: float = option(LEARNING, _COST, "Weight of the entropy bonus.")
+    baseline_cost: float = option(LEARNING, _COST, "Weight of the value loss.")
+    reward_scale: float = option(LEARNING, number(0, 1e9, above=True),
+        "Multiplies rewards before clipping. Reported returns stay raw.")
+    reward_clipping: str = option(LEARNING, choice("abs_one", "soft_asymmetric", "none"),
+        "abs_one, soft_asymmetric or none.")
+    optimizer: str = option(LEARNING, choice("rmsprop", "adam"), "rmsprop or adam.")
+    learning_rate: float = option(LEARNING, number(0, 100), "The rate at frame 0.")
+    learning_rate_schedule: str = option(LEARNING, choice("linear", "constant"),
+        "linear (to 0 at the run's end) or constant.")
+    decay: float = option(LEARNING, number(0, 1), "RMSProp's decay.")
+    momentum: float = option(LEARNING, number(0, 1), "RMSProp's momentum.")
+    epsilon: float = option(LEARNING, number(0, 1e6, above=True), "The optimizer's epsilon.")
+    max_gradient_norm: float = option(LEARNING, _COST, "Clips the gradient's norm. 0 is off.")
+    actor_update_period: int = option(LEARNING, integer(1, 10**9),
+        "Updates between refreshes of the acting network.")
+    target_update_period: int = option(LEARNING, integer(1, 10**9),
+        "Updates between refreshes of the network that values are bootstrapped from.")
+    target_tau: float = option(LEARNING, number(0, 1, above=True),
+        "How far a refresh moves that network. With a period of 1, 1 means no slow network.")
+
+    replay_ratio: float = option(MEMORY, number(0, 1),
+        "Share of each batch that is replayed. Default: 0.5 for sequential, else 0.")
+    replay_capacity_frames: int = option(MEMORY, _FRAMES,
+        "Size of the reservoir. Default: half of the run's frames.")
+    policy_cloning_cost: float = option(MEMORY, _COST, "Weight of CLEAR's policy cloning.")
+    value_cloning_cost: float = option(MEMORY, _COST, "Weight of CLEAR's value cloning.")
+    ewc_cost: float = option(MEMORY, _COST,
+        "Weight of online EWC, which is told where phases end. 0 is off.")
+    ewc_decay: float = option(MEMORY, number(0, 1),
+        "Share of EWC's older importances that is kept at a phase's end.")
+
+    evaluations_per_phase: int = option(EVALUATION, integer(0, 10000),
+        "Evaluations of every task in a phase; the last is at its end. 0 is off.", learning=False)
+    evaluation_episodes: int = option(EVALUATION, integer(1, 10**6),
+        "Episodes of a task in each evaluation. Default: by task.", learning=False)
+    test_num_episodes: int = option(EVALUATION, integer(1, 10**6),
+        "Episodes of a task in the last evaluation and in test mode. Default: by task.",
+        learning=False)
+    max_episode_frames: int = option(EVALUATION, _FRAMES,
+        "Evaluation cuts episodes at this length.", learning=False)
+
+    logdir: str = option(EXECUTION, path,
+        "The run's folder. Default: runs/<agent>-<level>-<seed>-<hash of the flags>.",
+        learning=False)
+    num_actors: int = option(EXECUTION, integer(1, 1024),
+        "Actors. Each has one process for its environments.", learning=False)
+    environments_per_actor: int = option(EXECUTION, integer(1, 4096),
+        "Environments that an actor steps at once.", learning=False)
+    deterministic: bool = option(EXECUTION, boolean,
+        "Runs actors and learner in turn, so that a seed fixes the weights.", learning=False)
+    precision: str = option(EXECUTION, choice("auto", "float32", "bfloat16"),
+        "Of the torso. auto is bfloat16 for large torsos on CPUs that have it.", learning=False)
+    threads_per_op: int = option(EXECUTION, integer(1, 1024),
+        "Threads that one TensorFlow op may use. Default: by torso and cores.", learning=False)
+    checkpoint_seconds: float = option(EXECUTION, number(0, 1e9, above=True),
+        "Time between checkpoints.", learning=False)
+    environment_timeout_seconds: float = option(EXECUTION, number(0, 1e6, above=True),
+        "Time that an actor's environments may take to start, reset or step.", learning=False)
+    # fmt: on
+
+    factories: Mapping[str, Callable[[], Any]] = dataclasses.field(default_factory=dict, repr=False)
+
+    def __post_init__(self) -> None:
+        for name in ("tasks", "evaluation_tasks"):
+            if isinstance(by_name := getattr(self, name), Mapping):
+                if not all(callable(make) for make in by_name.values()):
+                    raise ConfigError(f"{name} must map names to functions that make environments.")
+                stripped = {str(key).strip(): make for key, make in by_name.items()}
+                object.__setattr__(self, "factories", {**self.factories, **stripped})
+                object.__setattr__(self, name, tuple(stripped))
+        parse_fields(self)
+
+    def given(self) -> dict[str, Any]:
+        """Returns the settings that have a value."""
+        values = {name: getattr(self, name) for name in FIELDS}
+        return {name: value for name, value in values.items() if value is not None}
+
+    def with_defaults(self, defaults: Mapping[str, Any]) -> "Config":
+        return Config(**{**defaults, **self.given()}, factories=self.factories)
+
+    def learning_settings(self) -> dict[str, Any]:
+        return {k: value for k, value in self.given().items() if FIELDS[k].metadata["learning"]}
+
+
+FIELDS = {field.name: field for field in dataclasses.fields(Config) if field.metadata}
+
+
+def as_typed(value: Any) -> str:
+    """Returns a setting's value as it is written after a flag's equals sign."""
+    if isinstance(value, tuple | list):
+        return ", ".join(map(str, value)) if isinstance(value[0], int) else ",".join(value)
+    return str(value).lower() if isinstance(value, bool) else str(value)

@@ -1,0 +1,53 @@
+"""Atari through ale-py's vector environment: 84×84 grey frames, four in a stack, raw rewards."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import ale_py
+import numpy as np
+from ale_py import roms
+from ale_py.vector_env import AtariVectorEnv
+
+from scalable_agent_v2.environments.batches import RawSteps
+from scalable_agent_v2.environments.tasks import EnvironmentOptions, Task
+from scalable_agent_v2.errors import ConfigError, suggest
+
+ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+
+
+class Batch:
+    """An ending is shown with its last frame, and the step after it starts the next episode."""
+
+    def __init__(self, task: Task, options: EnvironmentOptions, size: int, render: bool) -> None:
+        if task.level not in (games := roms.get_all_rom_ids()):
+            names = [f"atari/{game}" for game in games]
+            raise ConfigError(f"ale-py has no such game. {suggest(task.name, names)}")
+        settings = {
+            "num_threads": 1,  # Actors already run side by side.
+            "frameskip": options.num_action_repeats,
+            "maxpool": options.num_action_repeats > 1,
+            "img_width": options.width or 84,
+            "img_height": options.height or 84,
+            "full_action_space": options.shares_network,
+            "reward_clipping": False,
+        }
+        self._games = AtariVectorEnv(task.level, size, **{**settings, **task.kwargs})
+        self.observation_space = self._games.single_observation_space
+        self.action_space = self._games.single_action_space
+        self._frames = self._ended = np.zeros(size, bool)
+
+    def reset(self, seeds: Sequence[int]) -> Sequence[Any]:
+        self._frames, _ = self._games.reset(seed=np.array(seeds))
+        return self._frames  # type: ignore[return-value]
+
+    def step(self, actions: Sequence[Any], active: Sequence[bool]) -> RawSteps:
+        self._frames, rewards, terminated, truncated, _ = self._games.step(np.array(actions))
+        is_first, self._ended = self._ended, terminated | truncated
+        return RawSteps(self._frames, rewards, terminated, is_first, self._ended)
+
+    def render(self) -> np.ndarray:
+        newest = self._frames[0, -1]
+        return newest if newest.ndim == 3 else np.stack([newest] * 3, axis=-1)
+
+    def close(self) -> None:
+        self._games.close()

@@ -1,0 +1,73 @@
+"""ViZDoom scenarios, played with DeepMind Lab's nine actions."""
+
+import contextlib
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+import vizdoom
+from vizdoom import Button
+
+from scalable_agent_v2.environments.tasks import EnvironmentOptions, Task
+
+# These two pay in hundreds, which clipping would flatten.
+REWARD_SCALES = {"basic": 0.01, "health_gathering": 0.01}
+_ACTIONS = (
+    [Button.MOVE_FORWARD],
+    [Button.MOVE_BACKWARD],
+    [Button.MOVE_LEFT],
+    [Button.MOVE_RIGHT],
+    [Button.TURN_LEFT],
+    [Button.TURN_RIGHT],
+    [Button.TURN_LEFT, Button.MOVE_FORWARD],
+    [Button.TURN_RIGHT, Button.MOVE_FORWARD],
+    [Button.ATTACK],
+)
+_BUTTONS = list(dict.fromkeys(button for action in _ACTIONS for button in action))
+_PRESSES = [[button in action for button in _BUTTONS] for action in _ACTIONS]
+
+
+def make(task: Task, options: EnvironmentOptions, render: bool = False) -> gymnasium.Env[Any, Any]:
+    return Doom(task.level, options.num_action_repeats, **task.kwargs)
+
+
+class Doom(gymnasium.Env[np.ndarray, int]):
+    """The engine gives no last frame, so its time limit counts as an ending."""
+
+    def __init__(self, scenario: str, repeats: int) -> None:
+        self._repeats = repeats
+        self._game = game = vizdoom.DoomGame()
+        game.load_config(str(Path(vizdoom.scenarios_path, f"{scenario}.cfg")))
+        game.set_window_visible(False)
+        game.set_screen_format(vizdoom.ScreenFormat.RGB24)
+        game.set_screen_resolution(vizdoom.ScreenResolution.RES_160X120)
+        game.set_available_buttons(_BUTTONS)
+        # The engine drops files into the folder that it starts in.
+        self._folder = tempfile.TemporaryDirectory(prefix="vizdoom-")
+        with contextlib.chdir(self._folder.name):
+            game.init()
+        self.observation_space = gymnasium.spaces.Box(0, 255, (120, 160, 3), np.uint8)
+        self.action_space = gymnasium.spaces.Discrete(len(_ACTIONS))
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        if seed is not None:
+            self._game.set_seed(seed)
+        self._game.new_episode()
+        self._screen = self._game.get_state().screen_buffer
+        return self._screen, {}
+
+    def step(self, action: int) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        reward = self._game.make_action(_PRESSES[action], self._repeats)
+        finished = self._game.is_episode_finished()
+        if not finished:
+            self._screen = self._game.get_state().screen_buffer
+        return self._screen, reward, finished, False, {}
+
+    def render(self) -> Any:
+        return self._screen
+
+    def close(self) -> None:
+        self._game.close()
+        self._folder.cleanup()

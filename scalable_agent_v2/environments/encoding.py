@@ -1,0 +1,100 @@
+"""Translates between one task's own observations and actions, and the shared spec."""
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from scalable_agent_v2.environments.spaces import Actions, Input, Leaf, SharedSpec
+
+WORD_BUCKETS = 1000
+HASH_BASE, HASH_MODULUS = 257, 2**31 - 1
+
+
+def empty_inputs(spec: SharedSpec, batch_size: int) -> tuple[np.ndarray, ...]:
+    return tuple(np.zeros((batch_size, *each.shape), each.dtype) for each in spec.inputs)
+
+
+def encode_observations(
+    spec: SharedSpec, task: str, observations: Sequence[Any], into: Sequence[np.ndarray]
+) -> None:
+    """Writes a batch of observations into arrays whose padding is already zero."""
+    for leaf, shared, out in zip(spec.tasks[task].leaves, spec.inputs, into, strict=True):
+        values = observations
+        if leaf.path:
+            values = [functools.reduce(operator.getitem, leaf.path, each) for each in values]
+        if shared.kind == "text":
+            out[:] = [hash_words(each, shared.shape[0]) for each in values]
+            continue
+        array = np.asarray(values)
+        if array.shape[1:] != leaf.raw_shape:
+            raise ValueError(
+                f"An observation has shape {array.shape[1:]}, but its space says {leaf.raw_shape}."
+            )
+        array = arrange(array, leaf, shared)
+        if shared.kind == "categorical":
+            array = array.astype(np.int64) - leaf.start
+            if array.min() < 0 or array.max() >= leaf.input.classes:
+                raise ValueError("A discrete observation lies outside its space.")
+        elif shared.scale != leaf.input.scale:
+            array = array / leaf.input.scale
+        out[..., : array.shape[-1]] = array
+        if array.dtype.kind == "f" and not np.isfinite(out if out.itemsize > 1 else array).all():
+            raise ValueError("An observation holds NaN or infinity.")
+
+
+def arrange(array: np.ndarray, leaf: Leaf, shared: Input) -> np.ndarray:
+    """Flattens a batch, or puts its channels last and resizes it by nearest neighbour."""
+    array = array.transpose(0, *(axis + 1 for axis in leaf.axes)) if leaf.axes else array
+    array = array.reshape(len(array), *leaf.input.shape)
+    for axis in (1, 2) if leaf.axes else ():
+        old, new = array.shape[axis], shared.shape[axis - 1]
+        if old != new:
+            array = array.take((2 * np.arange(new) + 1) * old // (2 * new), axis)
+    return array
+
+
+@functools.lru_cache(maxsize=4096)
+def hash_words(sentence: str, length: int) -> tuple[int, ...]:
+    """Returns a number from 1 to WORD_BUCKETS for each word, then zeros up to `length`."""
+    words = sentence.encode().split()
+    if len(words) > length:
+        raise ValueError(f"A text observation has {len(words)} words; the limit is {length}.")
+    # A polynomial hash, since an exported policy must repeat it with TensorFlow's ops alone.
+    hashes = [
+        functools.reduce(lambda total, byte: (total * HASH_BASE + byte) % HASH_MODULUS, word, 0)
+        for word in words
+    ]
+    return tuple(value % WORD_BUCKETS + 1 for value in hashes) + (0,) * (length - len(words))
+
+
+class ActionDecoder:
+    """Turns a batch of the network's actions into a task's own.
+
+    A task with fewer discrete actions than the network wraps around. A continuous action of
+    ±1 is at its bounds, where it has both.
+    """
+
+    def __init__(self, actions: Actions) -> None:
+        self.actions = actions
+        self.low = np.array([-np.inf if x is None else x for x in actions.low])
+        self.high = np.array([np.inf if x is None else x for x in actions.high])
+        if actions.kind == "continuous":
+            bounded = np.isfinite(self.low) & np.isfinite(self.high)
+            low, high = np.where(bounded, self.low, -1), np.where(bounded, self.high, 1)
+            self.middle, self.radius = (high + low) / 2, (high - low) / 2
+
+    def __call__(self, chosen: np.ndarray) -> Sequence[Any]:
+        actions = self.actions
+        if actions.kind == "discrete":
+            return (chosen % actions.counts[0] + actions.low[0]).tolist()
+        chosen = chosen[:, : actions.size]
+        if actions.kind == "multi_discrete":
+            own = chosen % actions.counts + self.low
+        else:
+            own = np.clip(self.middle + self.radius * chosen, self.low, self.high)
+        own = own if np.dtype(actions.dtype).kind == "f" else np.rint(own)
+        own = own.astype(actions.dtype).reshape(len(own), *actions.shape)
+        return [own[index, ...] for index in range(len(own))]

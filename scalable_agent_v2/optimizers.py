@@ -1,0 +1,66 @@
+"""RMSProp and Adam, on TensorFlow's fused kernels.
+
+Keras's optimizers take about ten ops a variable, refuse Sonnet's variables, and start RMSProp's
+accumulator at zero where the original agent starts it at one.
+"""
+
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+
+def _slots(variables: Sequence[tf.Variable], value: float) -> list[tf.Variable]:
+    return [tf.Variable(tf.fill(v.shape, value), trainable=False) for v in variables]
+
+
+class RMSProp:
+    """rms ← decay·rms + (1 - decay)·g²;  step ← momentum·step + rate·g / √(rms + ε)."""
+
+    def __init__(
+        self, variables: Sequence[tf.Variable], *, decay: float, momentum: float, epsilon: float
+    ) -> None:
+        self._variables = variables
+        self._constants = {"rho": decay, "momentum": momentum, "epsilon": epsilon}
+        self._mean_squares, self._steps = _slots(variables, 1.0), _slots(variables, 0.0)
+        self.state = [*self._mean_squares, *self._steps]
+
+    def apply(self, gradients: Sequence[tf.Tensor], learning_rate: tf.Tensor) -> None:
+        slots = zip(self._variables, self._mean_squares, self._steps, gradients, strict=True)
+        for variable, mean_square, step, gradient in slots:
+            tf.raw_ops.ResourceApplyRMSProp(
+                var=variable.handle,
+                ms=mean_square.handle,
+                mom=step.handle,
+                lr=learning_rate,
+                grad=gradient,
+                **self._constants,
+            )
+
+
+class Adam:
+    """Kingma and Ba (2015), with their β₁ and β₂."""
+
+    BETA1, BETA2 = 0.9, 0.999
+
+    def __init__(self, variables: Sequence[tf.Variable], *, epsilon: float) -> None:
+        self._variables, self._epsilon = variables, epsilon
+        self._means, self._mean_squares = _slots(variables, 0.0), _slots(variables, 0.0)
+        self._count = tf.Variable(0, dtype=tf.int64, trainable=False)
+        self.state = [*self._means, *self._mean_squares, self._count]
+
+    def apply(self, gradients: Sequence[tf.Tensor], learning_rate: tf.Tensor) -> None:
+        count = tf.cast(self._count.assign_add(1), tf.float32)
+        powers = {"beta1_power": self.BETA1**count, "beta2_power": self.BETA2**count}
+        slots = zip(self._variables, self._means, self._mean_squares, gradients, strict=True)
+        for variable, mean, mean_square, gradient in slots:
+            tf.raw_ops.ResourceApplyAdam(
+                var=variable.handle,
+                m=mean.handle,
+                v=mean_square.handle,
+                lr=learning_rate,
+                beta1=self.BETA1,
+                beta2=self.BETA2,
+                epsilon=self._epsilon,
+                grad=gradient,
+                **powers,
+            )

@@ -1,0 +1,66 @@
+"""Sets up TensorFlow and the allocator for speed on this machine."""
+
+import contextlib
+import ctypes
+import os
+import platform
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator
+
+import joblib
+
+LARGE_TORSOS = ("nature", "shallow", "deep")
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3  # From glibc's malloc.h.
+
+
+def usable_cores() -> int:
+    """Counts what affinity and cgroups really allow."""
+    return int(joblib.cpu_count())
+
+
+def has_bfloat16() -> bool:
+    from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[attr-defined]
+
+    return bool(__cpu_features__.get("AVX512BF16"))
+
+
+def start_tensorflow(threads_per_op: int = 1, parallel_ops: int = 2) -> None:
+    """Imports TensorFlow quietly. If it has started already, its thread pools stay as they are."""
+    if platform.libc_ver()[0] == "glibc":
+        # Otherwise each large tensor is mapped, faulted in page by page, and unmapped again.
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 2**30)
+        mallopt(_M_TRIM_THRESHOLD, 2**30)
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    os.environ.setdefault("KERAS_BACKEND", "tensorflow")
+    with _standard_error_hidden(), warnings.catch_warnings(action="ignore"):
+        import tensorflow as tf
+
+        tf.get_logger().setLevel("ERROR")
+        with contextlib.suppress(RuntimeError):
+            tf.config.threading.set_intra_op_parallelism_threads(threads_per_op)
+            tf.config.threading.set_inter_op_parallelism_threads(parallel_ops)
+        tf.constant(0)  # Devices start here, with more notices.
+        from tensorflow_probability import distributions  # noqa: F401
+
+
+@contextlib.contextmanager
+def _standard_error_hidden() -> Iterator[None]:
+    """TensorFlow's C++ prints notices before it reads its log level."""
+    if os.environ["TF_CPP_MIN_LOG_LEVEL"] != "3":  # The user wants them.
+        yield
+        return
+    sys.stderr.flush()
+    original = os.dup(2)
+    with tempfile.TemporaryFile() as sink:
+        os.dup2(sink.fileno(), 2)
+        try:
+            yield
+        finally:
+            sys.stderr.flush()
+            os.dup2(original, 2)
+            os.close(original)
