@@ -2,9 +2,11 @@
 
 import numpy as np
 import tensorflow as tf
+from keras import layers
 from tensorflow_probability import distributions as tfd
 
 from scalable_agent_v2.environments.spaces import Actions
+from scalable_agent_v2.networks import dense
 
 LOG_STD_RANGE = (-5.0, 2.0)  # Keeps importance ratios and divergences finite.
 _IMPOSSIBLE = -1e9
@@ -12,6 +14,22 @@ _IMPOSSIBLE = -1e9
 
 def num_parameters(actions: Actions) -> int:
     return 2 * actions.size if actions.kind == "continuous" else sum(actions.counts)
+
+
+class PolicyHead(layers.Layer):  # type: ignore[misc]
+    """Maps features to parameters. A Gaussian's deviation is learned, but ignores the state."""
+
+    def __init__(self, actions: Actions) -> None:
+        super().__init__()
+        is_gaussian = actions.kind == "continuous"
+        self.linear = dense(actions.size if is_gaussian else num_parameters(actions))
+        self.log_std = self.add_weight((actions.size,), "zeros") if is_gaussian else None
+
+    def call(self, features: tf.Tensor) -> tf.Tensor:
+        outputs = self.linear(features)
+        if self.log_std is None:
+            return outputs
+        return tf.concat([outputs, tf.zeros_like(outputs) + self.log_std], axis=-1)
 
 
 def action_distribution(actions: Actions, parameters: tf.Tensor) -> tfd.Distribution:

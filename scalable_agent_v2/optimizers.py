@@ -8,6 +8,38 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
+from scalable_agent_v2.config import Config
+
+NOT_FINITE = "The gradient is not finite"
+
+
+def make_optimizer(config: Config, variables: Sequence[tf.Variable]) -> "RMSProp | Adam":
+    if config.optimizer == "adam":
+        return Adam(variables, epsilon=config.epsilon)
+    return RMSProp(variables, decay=config.decay, momentum=config.momentum, epsilon=config.epsilon)
+
+
+def learning_rate_at(config: Config, frame: int) -> float:
+    if config.learning_rate_schedule == "constant":
+        return config.learning_rate
+    return config.learning_rate * max(0.0, 1 - frame / config.total_environment_frames)
+
+
+def checked_and_clipped(
+    gradients: Sequence[tf.Tensor], max_norm: float
+) -> tuple[list[tf.Tensor], tf.Tensor]:
+    """Also returns the norm before clipping. If that is not finite, it raises and returns nothing.
+
+    A `max_norm` of 0 is no limit.
+    """
+    gradients = [tf.convert_to_tensor(gradient) for gradient in gradients]
+    norm = tf.debugging.check_numerics(tf.linalg.global_norm(gradients), NOT_FINITE)
+    if not max_norm:
+        with tf.control_dependencies([norm]):
+            return [tf.identity(gradient) for gradient in gradients], norm
+    scale = max_norm / tf.maximum(norm, max_norm)
+    return [gradient * scale for gradient in gradients], norm
+
 
 def _slots(variables: Sequence[tf.Variable], value: float) -> list[tf.Variable]:
     return [tf.Variable(tf.fill(v.shape, value), trainable=False) for v in variables]

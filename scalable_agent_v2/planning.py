@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import json
 import math
@@ -43,6 +44,10 @@ class Plan:
     tasks: Mapping[str, Task]  # Trained or only evaluated.
     spec: spaces.SharedSpec
     folder: RunFolder
+
+    @functools.cached_property
+    def task_places(self) -> dict[str, int]:
+        return {name: place for place, name in enumerate(self.tasks)}
 
     @property
     def schedule(self) -> Schedule:

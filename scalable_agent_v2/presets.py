@@ -3,6 +3,7 @@
 from typing import Any
 
 from scalable_agent_v2.environments.spaces import SharedSpec
+from scalable_agent_v2.environments.tasks import Task
 
 COMMON: dict[str, Any] = {
     "agent": "impala",
@@ -152,8 +153,9 @@ _EPISODES = {
 }
 
 
-def default_episodes(task: str, family: str, *, final: bool) -> int:
-    ordinary, last = _EPISODES.get(task.partition("(")[0]) or _EPISODES.get(family, (16, 100))
+def default_episodes(task: Task, *, final: bool) -> int:
+    of_family = _EPISODES.get(task.family, (16, 100))
+    ordinary, last = _EPISODES.get(f"{task.family}/{task.level}", of_family)
     return last if final else ordinary
 
 

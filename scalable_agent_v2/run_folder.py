@@ -40,6 +40,10 @@ class RunFolder:
     def replay(self) -> Path:
         return self.path / "replay.sqlite"
 
+    @property
+    def summary(self) -> Path:
+        return self.path / "summary.json"
+
     def has_run(self) -> bool:
         return os.path.isfile(self.path / "config.json")
 
@@ -49,7 +53,7 @@ class RunFolder:
         lock = filelock.FileLock(self.path / _LOCK, blocking=False)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            ours = (self.metrics, self.checkpoints, self.replay, self.path / "summary.json")
+            ours = (self.metrics, self.checkpoints, self.replay, self.summary)
             if not self.has_run() and (taken := [path.name for path in ours if path.exists()]):
                 raise ConfigError(
                     f"{self.path} holds {taken[0]}, but no config.json that says whose it is. "

@@ -11,8 +11,10 @@ from collections.abc import Iterator
 
 import joblib
 
+from scalable_agent_v2.config import Config
+
 LARGE_TORSOS = ("nature", "shallow", "deep")
-_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3  # From glibc's malloc.h.
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From glibc's malloc.h.
 
 
 def usable_cores() -> int:
@@ -24,6 +26,19 @@ def has_bfloat16() -> bool:
     from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[attr-defined]
 
     return bool(__cpu_features__.get("AVX512BF16"))
+
+
+def precision_of(config: Config) -> str:
+    if config.precision != "auto":
+        return config.precision
+    return "bfloat16" if config.torso in LARGE_TORSOS and has_bfloat16() else "float32"
+
+
+def start_tensorflow_for(config: Config) -> None:
+    # Actors and the learner already run side by side; only spare cores go into single ops.
+    spare = usable_cores() // 2 if config.torso in LARGE_TORSOS else 1
+    # An actor holds a thread of the pool while its environments step.
+    start_tensorflow(config.threads_per_op or max(spare, 1), config.num_actors + usable_cores())
 
 
 def start_tensorflow(threads_per_op: int = 1, parallel_ops: int = 2) -> None:

@@ -1,5 +1,6 @@
-"""Lets a TensorFlow graph step a worker's environments."""
+"""Lets a TensorFlow graph step the environments in worker processes."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,38 +17,54 @@ def step_signature(spec: SharedSpec, size: int | None) -> StepOutput:
     return StepOutput(tf.TensorSpec([size], tf.float32), flag, flag, flag, observation)
 
 
+def with_rows(example: Any, size: int | None) -> Any:
+    """Returns the signature of a nest of batches, for batches of another size."""
+    return tf.nest.map_structure(lambda x: tf.TensorSpec([size, *x.shape[1:]], x.dtype), example)
+
+
+def stateless_seed(*stream: int) -> np.ndarray:
+    """Returns a seed for TensorFlow's stateless ops, with room to count steps onto it."""
+    return np.random.default_rng(list(stream)).integers(2**30, size=2, dtype=np.int32)
+
+
 class GraphEnvironments:
-    """Errors do not cross the graph, which would mangle them: `collect` raises them afterwards."""
+    """Workers are picked by index, so that one traced function serves them all.
 
-    def __init__(self, worker: Worker, signature: StepOutput) -> None:
-        self.worker = worker
-        self.signature = signature
-        self.episodes: list[Episode] = []
-        self.error: BaseException | None = None
+    Errors do not cross the graph, which would mangle them: `collect` raises them afterwards.
+    """
 
-    def current(self) -> StepOutput:
-        return tf.nest.map_structure(lambda x: tf.constant(x.copy()), self.worker.output)
+    def __init__(self, workers: Sequence[Worker], signature: StepOutput) -> None:
+        self.workers, self.signature = workers, signature
+        self._episodes: list[list[Episode]] = [[] for _ in workers]
+        self._errors: dict[int, BaseException] = {}
 
-    def step(self, action: tf.Tensor) -> StepOutput:
-        """Call it inside `tf.function`."""
-        specs = tf.nest.flatten(self.signature)
-        tensors = tf.numpy_function(self._step, [action], [spec.dtype for spec in specs])
+    def current(self, index: int) -> StepOutput:
+        *flat, observation = self.workers[index].output
+        reward, terminated, is_first, is_last = (array.copy() for array in flat)
+        inputs = tuple(array.copy() for array in observation)
+        return StepOutput(reward, terminated, is_first, is_last, inputs)
+
+    def step(self, index: tf.Tensor, action: tf.Tensor) -> tuple[StepOutput, tf.Tensor]:
+        """Call it inside `tf.function`. Also returns whether the worker has more to play."""
+        specs = [*tf.nest.flatten(self.signature), tf.TensorSpec([], tf.bool)]
+        tensors = tf.numpy_function(self._step, [index, action], [spec.dtype for spec in specs])
         for tensor, spec in zip(tensors, specs, strict=True):
             tensor.set_shape(spec.shape)
-        return tf.nest.pack_sequence_as(self.signature, tensors)
+        return tf.nest.pack_sequence_as(self.signature, tensors[:-1]), tensors[-1]
 
-    def collect(self) -> list[Episode]:
+    def collect(self, index: int) -> list[Episode]:
         """Returns the episodes that have ended since the last call."""
-        if self.error is not None:
-            raise self.error
-        episodes, self.episodes = self.episodes, []
+        episodes, self._episodes[index] = self._episodes[index], []
+        if index in self._errors:
+            raise self._errors.pop(index)
         return episodes
 
-    def _step(self, action: np.ndarray) -> list[Any]:
-        if self.error is None:
+    def _step(self, row: np.ndarray, action: np.ndarray) -> list[Any]:
+        worker = self.workers[index := int(row)]
+        if index not in self._errors:
             try:
-                self.episodes += self.worker.step(action)
+                self._episodes[index] += worker.step(action)
             except BaseException as error:
-                self.error = error
-        *flat, observation = self.worker.output
-        return [array.copy() for array in (*flat, *observation)]
+                self._errors[index] = error
+        *flat, observation = self.current(index)
+        return [*flat, *observation, index not in self._errors and worker.is_playing]

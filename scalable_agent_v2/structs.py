@@ -1,6 +1,6 @@
 """The data that passes between environments, agents and the run loop."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
@@ -42,6 +42,15 @@ class Episode(NamedTuple):
     capped: bool = False
 
 
+class Unrolls(NamedTuple):
+    """Packed unrolls on their way to the learner. Each field has a row for each unroll."""
+
+    rows: Array  # Bytes, as `UnrollCodec` lays them out.
+    tasks: Array  # Places in the run's list of tasks. For logs alone.
+    frames: Array  # Fresh frames in it.
+    versions: Array  # Updates that the acting network had when it began.
+
+
 class Progress(NamedTuple):
     """What an agent has done since it last yielded."""
 
@@ -53,22 +62,22 @@ class Progress(NamedTuple):
 class Policy(Protocol):
     """Acts in a batch of environments. `act` is traced, so it is TensorFlow code."""
 
-    def initial_state(self, batch_size: int) -> Any: ...
+    @property
+    def variables(self) -> list[Any]: ...
+
+    def initial_state(self, batch_size: Array) -> tuple[Array, ...]: ...
 
     def act(self, step: StepOutput, state: Any, seed: Array) -> tuple[AgentOutput, Any]: ...
 
 
 class Agent(Protocol):
-    """What the run loop needs of an algorithm."""
+    """What the run loop needs of an algorithm. It trains the `Policy` that it was given."""
 
-    @property
-    def policy(self) -> Policy: ...
-
-    def train(self, start_frame: int) -> Iterator[Progress]:
+    def train(self, start_frame: int) -> Generator[Progress, None, None]:
         """Learns until it is closed. The agent's state is whole at each yield."""
 
     def checkpoint_items(self) -> dict[str, list[Any]]:
-        """Returns every variable that a resumed run needs."""
+        """Returns the variables that a resumed run needs, beside the policy's."""
 
     def saving(self) -> AbstractContextManager[None]:
         """Surrounds the writing of a checkpoint, so that what lies outside it keeps in step."""

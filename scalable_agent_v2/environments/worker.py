@@ -37,6 +37,8 @@ _VARIABLES = {
 class Worker:
     """Each method waits for the process, and raises `Stopped` as soon as `stop` is set."""
 
+    output: StepOutput  # Views of shared memory, which the next step overwrites.
+
     def __init__(self, name: str, timeout_seconds: float, stop: threading.Event) -> None:
         self.name = name
         self._timeout_seconds, self._stop = timeout_seconds, stop
@@ -69,18 +71,30 @@ class Worker:
         """Starts new episodes. `output` then shows their first steps."""
         self._playing = ", ".join(dict.fromkeys(task.name for task in work.tasks))
         self._actions, self.output = host.map_arrays(self._memory.fileno(), spec, len(work.tasks))
+        self._episodes_left = list(work.episodes or ())
         self._call("reset", spec, options, work)
 
-    output: StepOutput  # Views of shared memory, which the next step overwrites.
+    @property
+    def is_playing(self) -> bool:
+        """False once each environment has finished its episodes, or has been cut at the cap."""
+        return not self._episodes_left or any(self._episodes_left)
 
     def step(self, actions: Any) -> list[Episode]:
         """Returns the episodes that have just ended."""
         self._actions[:] = actions
         episodes: list[Episode] = self._exchange(b"", self._timeout_seconds)
+        if left := self._episodes_left:
+            for each in episodes:
+                left[each.environment] = 0 if each.capped else left[each.environment] - 1
         return episodes
 
     def render(self) -> Any:
         return self._call("render")
+
+    def interrupt(self) -> None:
+        """Makes a thread that waits for this worker raise `Stopped`."""
+        self._stop = threading.Event()
+        self._stop.set()
 
     def hang_up(self) -> None:
         """Tells the process to end, without waiting for it."""

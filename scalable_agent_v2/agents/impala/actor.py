@@ -1,0 +1,144 @@
+"""Actors: each plays its environments for one unroll at a time, inside a `tf.function`."""
+
+import collections
+import itertools
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+import dynamic_batching
+from scalable_agent_v2.agents.impala.model import ActorCritic
+from scalable_agent_v2.distributions import num_parameters
+from scalable_agent_v2.environments.host import Assignment
+from scalable_agent_v2.environments.worker import Worker, close_all
+from scalable_agent_v2.planning import Plan
+from scalable_agent_v2.replay.codec import UnrollCodec
+from scalable_agent_v2.stepping import GraphEnvironments, stateless_seed, step_signature, with_rows
+from scalable_agent_v2.structs import ActorOutput, AgentOutput, Episode, StepOutput, Unrolls
+
+Delivery = tuple[Unrolls, list[Episode]]
+
+
+def unroll_codec(plan: Plan, policy: ActorCritic) -> UnrollCodec:
+    def over(length: int, signature: Any) -> Any:
+        return tf.nest.map_structure(lambda s: tf.TensorSpec([length, *s.shape], s.dtype), signature)
+
+    actions, length = plan.spec.actions, plan.config.unroll_length
+    answer = AgentOutput(
+        action=tf.TensorSpec([None, *actions.shape], actions.dtype),
+        policy=tf.TensorSpec([None, num_parameters(actions)]),
+        baseline=tf.TensorSpec([None]),
+    )
+    state, steps = with_rows(policy.initial_state(1), None), step_signature(plan.spec, None)
+    return UnrollCodec(ActorOutput(state, over(length + 1, steps), over(length, answer)))
+
+
+class ActingNetwork:
+    """The actors' copy of the policy. Its lock keeps them from reading half-written weights."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.policy = ActorCritic(plan.config, plan.spec)
+        self._lock = tf.CriticalSection()
+        self.version = 0  # Updates that its weights have had.
+
+    def infer(self, step: StepOutput, state: Any) -> Any:
+        return self._lock.execute(lambda: self.policy.infer(step, state))
+
+    def write(self, assign_weights: Callable[[], None]) -> None:
+        def write_and_read() -> list[tf.Tensor]:
+            assign_weights()
+            # The lock is held until these results are there.
+            return [variable.read_value() for variable in self.policy.variables]
+
+        self._lock.execute(write_and_read)
+
+
+class Actors:
+    """Actors take turns to deliver, and each is at most one unroll ahead of the learner.
+
+    That bounds the policy lag, and gives slow and fast environments equal frames.
+    """
+
+    def __init__(self, plan: Plan, acting: ActingNetwork, stop: threading.Event) -> None:
+        config = plan.config
+        self._plan, self._acting, self._stop = plan, acting, stop
+        self._size = config.environments_per_actor
+        names = [f"actor {index}" for index in range(config.num_actors)]
+        self._workers = [Worker(name, config.environment_timeout_seconds, stop) for name in names]
+        self._environments = GraphEnvironments(self._workers, step_signature(plan.spec, self._size))
+        self._tasks: list[list[str]] = [[] for _ in names]
+        self._states = [acting.policy.initial_state(self._size) for _ in names]
+        self._pool = ThreadPoolExecutor(config.num_actors, "actor")
+        rows = config.num_actors * self._size
+        self._infer = dynamic_batching.batch_fn_with_options(maximum_batch_size=rows)(acting.infer)
+        self._codec = unroll_codec(plan, acting.policy)
+        index, seed = tf.TensorSpec([], tf.int32), tf.TensorSpec([2], tf.int32)
+        self._traced_unroll = tf.function(self._unroll, autograph=False).get_concrete_function(
+            index, self._environments.signature, self._states[0], seed
+        )
+
+    def deliveries(self, start_frame: int) -> Iterator[Delivery]:
+        config, schedule = self._plan.config, self._plan.schedule
+        frames_in_a_turn = self._size * config.unroll_length * config.num_action_repeats
+        ahead = 1 if config.deterministic else config.num_actors
+        claimed = start_frame
+        pending: collections.deque[Future[Delivery]] = collections.deque()
+        delivery = None
+        for index in itertools.cycle(range(config.num_actors)):
+            own = range(index * self._size, (index + 1) * self._size)
+            middle = claimed + frames_in_a_turn // 2  # So the turn nearest a boundary switches.
+            tasks = schedule.assign(middle, own, config.num_actors * self._size)
+            pending.append(self._pool.submit(self.play, index, tasks, claimed))
+            claimed += frames_in_a_turn
+            if delivery is not None and not config.deterministic:
+                yield delivery  # Its actor has been set to work again first.
+            if len(pending) == ahead:
+                delivery = pending.popleft().result()
+                claimed -= frames_in_a_turn - int(delivery[0].frames.sum())
+                if config.deterministic:
+                    yield delivery
+
+    def play(self, index: int, tasks: list[str], frame: int) -> Delivery:
+        """Returns an actor's next unrolls. Other tasks than before start new episodes."""
+        plan, version = self._plan, self._acting.version
+        stream = plan.config.seed, index, frame
+        if tasks != self._tasks[index]:
+            work = Assignment([plan.tasks[name] for name in tasks], stream)
+            self._workers[index].reset(plan.spec, plan.options, work)
+            self._tasks[index] = tasks
+        rows, frames, self._states[index] = self._traced_unroll(
+            index, self._environments.current(index), self._states[index], stateless_seed(*stream)
+        )
+        places = np.array([plan.task_places[name] for name in tasks])
+        unrolls = Unrolls(np.asarray(rows), places, np.asarray(frames), np.full(len(tasks), version))
+        return unrolls, self._environments.collect(index)
+
+    def close(self) -> None:
+        for worker in self._workers:
+            worker.interrupt()
+        self._infer.close()
+        self._pool.shutdown(cancel_futures=True)
+        close_all(self._workers)
+
+    def _unroll(self, index: tf.Tensor, first: StepOutput, state: Any, seed: tf.Tensor) -> Any:
+        config = self._plan.config
+
+        def act(before: Any, time: tf.Tensor) -> Any:
+            step, _, state = before
+            output, state = self._acting.policy.choose(self._infer(step, state), seed + [0, time])
+            return self._environments.step(index, output.action)[0], output, state
+
+        blank = tf.nest.map_structure(
+            lambda spec: tf.zeros([self._size, *spec.shape[2:]], spec.dtype),
+            self._codec.signature.agent_outputs,
+        )
+        times = tf.range(config.unroll_length)
+        later, outputs, states = tf.scan(act, times, (first, blank, state), parallel_iterations=1)
+        steps = tf.nest.map_structure(lambda x, rest: tf.concat([x[None], rest], 0), first, later)
+        frames = tf.math.count_nonzero(~steps.is_last[:-1], axis=0) * config.num_action_repeats
+        last_state = tuple(each[-1] for each in states)
+        return self._codec.pack(ActorOutput(state, steps, outputs)), frames, last_state

@@ -1,0 +1,125 @@
+"""Joins IMPALA's parts: actors feed the mixer, which feeds the learner, which refreshes them."""
+
+import contextlib
+import functools
+import itertools
+import threading
+from collections.abc import Generator, Iterator
+from contextlib import AbstractContextManager
+
+import numpy as np
+import tensorflow as tf
+
+from scalable_agent_v2 import optimizers
+from scalable_agent_v2.agents.impala import diagnostics, ewc
+from scalable_agent_v2.agents.impala.actor import ActingNetwork, Actors, Delivery, unroll_codec
+from scalable_agent_v2.agents.impala.clear import Batch, Mixer
+from scalable_agent_v2.agents.impala.learner import Learner, Scalars
+from scalable_agent_v2.agents.impala.model import ActorCritic
+from scalable_agent_v2.planning import Plan
+from scalable_agent_v2.replay.reservoir import Reservoir
+from scalable_agent_v2.stepping import stateless_seed
+from scalable_agent_v2.structs import Episode, Progress, Unrolls
+from scalable_agent_v2.target_updates import periodic_target_update, update_target_variables
+
+
+class Impala:
+    def __init__(self, plan: Plan, policy: ActorCritic, stop: threading.Event) -> None:
+        self._plan, self._stop = plan, stop
+        self._learner = Learner(plan.config, plan.spec, policy)
+        self._acting = ActingNetwork(plan)
+        self._refresh_acting = periodic_target_update(
+            self._acting.policy.variables, policy.variables, plan.config.actor_update_period
+        )
+        self._updates = self._refresh_acting.calls
+        self._reservoir: Reservoir | None = None
+
+    def train(self, start_frame: int) -> Generator[Progress, None, None]:
+        config, learner, acting = self._plan.config, self._learner, self._acting
+        frame, first_update = start_frame, int(self._updates)
+        update_target_variables(acting.policy.variables, learner.policy.variables)
+        acting.version = first_update
+        if config.replay_ratio:
+            self._reservoir = self._open_reservoir()
+        diagnose = tf.function(functools.partial(diagnostics.diagnose, learner), autograph=False)
+        codec = unroll_codec(self._plan, learner.policy)
+        with (
+            contextlib.closing(Actors(self._plan, acting, self._stop)) as actors,
+            contextlib.closing(Mixer(config, codec, self._reservoir)) as mixer,
+        ):
+            arrivals = in_batches(actors.deliveries(start_frame), config.batch_size)
+            upcoming = next(arrivals)
+            mixer.put(first_update, upcoming[0])
+            learn = None
+            for update in itertools.count(first_update):
+                (fresh, episodes), upcoming = upcoming, next(arrivals)
+                mixer.put(update + 1, upcoming[0])  # It is mixed while this one is learned from.
+                batch = mixer.get()
+                rate = np.array(optimizers.learning_rate_at(config, frame), np.float32)
+                learn = learn or self._learn.get_concrete_function(batch, rate)
+                metrics = learn(batch, rate)
+                if update % config.actor_update_period == 0:
+                    acting.version = update + 1
+                metrics |= {"learning_rate": rate, "policy_lag": update - fresh.versions.min()}
+                if (update + 1) % diagnostics.PERIOD == 0:
+                    metrics |= diagnose(batch)
+                new_frames = int(fresh.frames.sum())
+                if learner.ewc is not None:
+                    self._tell_ewc(learner.ewc, batch, frame, new_frames)
+                frame += new_frames
+                yield Progress(new_frames, episodes, metrics)
+
+    def checkpoint_items(self) -> dict[str, list[tf.Variable]]:
+        return {**self._learner.state, "updates": [self._updates]}
+
+    def saving(self) -> AbstractContextManager[None]:
+        if self._reservoir is None:
+            return contextlib.nullcontext()
+        return self._reservoir.saving(int(self._updates) * self._plan.config.batch_size)
+
+    def replay_shares(self) -> dict[str, float]:
+        if self._reservoir is None:
+            return {}
+        tasks = self._plan.tasks
+        return dict(zip(tasks, self._reservoir.task_shares(len(tasks)), strict=True))
+
+    def close(self) -> None:
+        if self._reservoir is not None:
+            self._reservoir.close()
+
+    @tf.function(autograph=False)
+    def _learn(self, batch: Batch, learning_rate: tf.Tensor) -> Scalars:
+        metrics = self._learner.update(batch, learning_rate)
+        # The lock is taken last, so that actors wait for the copy and not for the whole update.
+        with tf.control_dependencies([v.read_value() for v in self._learner.trainable]):
+            self._acting.write(self._refresh_acting)
+        return metrics
+
+    def _open_reservoir(self) -> Reservoir:
+        config = self._plan.config
+        capacity = config.replay_capacity_frames // config.unroll_length // config.num_action_repeats
+        return Reservoir(self._plan.folder.replay, capacity, int(self._updates) * config.batch_size)
+
+    def _tell_ewc(self, online: ewc.OnlineEwc, batch: Batch, frame: int, new_frames: int) -> None:
+        frames_left = self._plan.schedule.phase_at(frame).end - frame
+        if frames_left <= ewc.OBSERVED_UPDATES * new_frames:
+            online.observe(batch.unrolls, stateless_seed(self._plan.config.seed, frame))
+        if frames_left <= new_frames:
+            online.consolidate()
+
+
+def in_batches(deliveries: Iterator[Delivery], size: int) -> Iterator[Delivery]:
+    """Regroups unrolls so that each group has `size`, in their order of arrival."""
+    waiting: list[Unrolls] = []
+    episodes: list[Episode] = []
+    for unrolls, ended in deliveries:
+        waiting.append(unrolls)
+        episodes += ended
+        if sum(len(each.rows) for each in waiting) < size:
+            continue
+        if len(waiting) > 1:
+            unrolls = Unrolls(*map(np.concatenate, zip(*waiting, strict=True)))
+        while len(unrolls.rows) >= size:
+            yield Unrolls(*(field[:size] for field in unrolls)), episodes
+            unrolls, episodes = Unrolls(*(field[size:] for field in unrolls)), []
+        waiting = [unrolls] if len(unrolls.rows) else []

@@ -1,0 +1,91 @@
+"""One update: V-trace's losses on every unroll, and CLEAR's cloning on the replayed ones."""
+
+import tensorflow as tf
+
+from scalable_agent_v2 import losses, optimizers, vtrace
+from scalable_agent_v2.agents.impala.clear import Batch
+from scalable_agent_v2.agents.impala.ewc import OnlineEwc
+from scalable_agent_v2.agents.impala.model import ActorCritic
+from scalable_agent_v2.config import Config
+from scalable_agent_v2.distributions import action_distribution
+from scalable_agent_v2.environments.spaces import SharedSpec
+from scalable_agent_v2.target_updates import periodic_target_update, update_target_variables
+
+Scalars = dict[str, tf.Tensor]
+
+
+class Learner:
+    def __init__(self, config: Config, spec: SharedSpec, policy: ActorCritic) -> None:
+        self.config, self.policy = config, policy
+        self.trainable = [variable for variable in policy.variables if variable.trainable]
+        self.optimizer = optimizers.make_optimizer(config, self.trainable)
+        self.state = {"optimizer": self.optimizer.state}
+        self.target: ActorCritic | None = None
+        if config.target_update_period > 1 or config.target_tau < 1:
+            self.target = ActorCritic(config, spec)
+            pair = self.target.variables, policy.variables
+            update_target_variables(*pair)
+            period, tau = config.target_update_period, config.target_tau
+            self.update_target = periodic_target_update(*pair, period, tau)
+            self.state["target"] = [*self.target.variables, self.update_target.calls]
+        self.ewc = OnlineEwc(policy, self.trainable, config.ewc_decay) if config.ewc_cost else None
+        if self.ewc is not None:
+            self.state["ewc"] = self.ewc.state
+
+    def update(self, batch: Batch, learning_rate: tf.Tensor) -> Scalars:
+        with tf.GradientTape() as tape:
+            terms, _ = self.losses(batch)
+            if self.ewc is not None:
+                terms["ewc_loss"] = self.config.ewc_cost * self.ewc.penalty()
+            total_loss = tf.add_n(list(terms.values()))
+        gradients = tape.gradient(total_loss, self.trainable, unconnected_gradients="zero")
+        gradients, norm = optimizers.checked_and_clipped(gradients, self.config.max_gradient_norm)
+        self.optimizer.apply(gradients, learning_rate)
+        if self.target is not None:
+            self.update_target()
+        return {**terms, "total_loss": total_loss, "gradient_norm": norm}
+
+    def losses(self, batch: Batch, included: tf.Tensor | float = 1.0) -> tuple[Scalars, Scalars]:
+        """Returns the weighted terms of the loss, and some [T, B] tensors for diagnostics.
+
+        To add a term of your own, put it into `terms`: it is then trained on and logged.
+        """
+        config = self.config
+        _, steps, acted = batch.unrolls
+        predicted = self.policy.unroll(batch.unrolls)
+        policy = action_distribution(self.policy.actions, predicted.policy[:-1])
+        behaviour = action_distribution(self.policy.actions, acted.policy)
+        baseline = predicted.baseline[:-1]
+        log_probs = policy.log_prob(acted.action)
+        log_rhos = log_probs - behaviour.log_prob(acted.action)
+
+        values = (self.target.unroll(batch.unrolls) if self.target else predicted).baseline
+        rewards = losses.clip_rewards(steps.reward[1:] * config.reward_scale, config.reward_clipping)
+        # An episode's last observation is a step without loss. It pays its own value and ends,
+        # so a time limit bootstraps from it, and no trace reaches into the next episode.
+        is_last = steps.is_last[:-1]
+        rewards = tf.where(is_last, values[:-1], rewards)
+        discounts = tf.where(is_last | steps.terminated[1:], 0.0, config.discounting)
+        weights = included * tf.cast(~is_last, tf.float32)
+        vs, advantages = vtrace.from_importance_weights(
+            log_rhos, discounts, rewards, values[:-1], bootstrap_value=values[-1]
+        )
+
+        errors = weights * (vs - baseline)
+        terms = {
+            "policy_gradient_loss": losses.policy_gradient_loss(log_probs, weights * advantages),
+            "baseline_loss": config.baseline_cost * losses.compute_baseline_loss(errors),
+            "entropy_loss": config.entropy_cost * losses.entropy_loss(policy, weights),
+        }
+        if config.replay_ratio:
+            replayed = weights * batch.is_replayed
+            divergence = losses.policy_cloning_loss(policy, behaviour, replayed)
+            drift = losses.value_cloning_loss(baseline, acted.baseline, replayed)
+            terms["policy_cloning_loss"] = config.policy_cloning_cost * divergence
+            terms["value_cloning_loss"] = config.value_cloning_cost * drift
+        per_step = {
+            "entropy": policy.entropy(),
+            "value_error": tf.abs(vs - baseline),
+            "importance_ratio": tf.exp(tf.minimum(log_rhos, 0.0)),
+        }
+        return terms, per_step

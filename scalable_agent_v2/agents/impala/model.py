@@ -1,0 +1,80 @@
+"""IMPALA's network: an encoder, an LSTM or no core, and heads for the policy and the value."""
+
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+from keras import layers
+
+from scalable_agent_v2 import distributions, networks, runtime
+from scalable_agent_v2.config import Config
+from scalable_agent_v2.environments.spaces import SharedSpec
+from scalable_agent_v2.stepping import step_signature
+from scalable_agent_v2.structs import ActorOutput, AgentOutput, StepOutput
+
+
+class Predictions(NamedTuple):
+    policy: tf.Tensor  # [T, B, parameters]
+    baseline: tf.Tensor  # [T, B]
+    features: tf.Tensor  # [T, B, units], from the encoder.
+
+
+class Network(layers.Layer):  # type: ignore[misc]
+    def __init__(self, config: Config, spec: SharedSpec) -> None:
+        super().__init__(autocast=False)
+        self._actions = spec.actions
+        self.encoder = networks.Encoder(spec.inputs, config.torso, runtime.precision_of(config))
+        self.core = networks.LSTM(networks.CORE_SIZE) if config.core == "lstm" else None
+        self.policy_head = distributions.PolicyHead(spec.actions)
+        self.baseline_head = networks.dense(1)
+        self.built = True
+
+    def call(self, steps: StepOutput, last_actions: Any, core_state: Any) -> tuple[Predictions, Any]:
+        """Takes [T, B] steps, and the actions that led to them."""
+        # The encoder needs no order in time, so it sees T × B observations at once.
+        flat = [tf.reshape(each, [-1, *each.shape[2:]]) for each in steps.observation]
+        encoded = self.encoder(flat)
+        x = features = tf.reshape(encoded, [steps.reward.shape[0], -1, encoded.shape[-1]])
+        if self.core is not None:
+            reward = tf.clip_by_value(steps.reward, -1.0, 1.0)[..., None]
+            action = distributions.action_features(self._actions, last_actions)
+            recent = tf.where(steps.is_first[..., None], 0.0, tf.concat([reward, action], axis=-1))
+            x, core_state = self.core(tf.concat([x, recent], axis=-1), steps.is_first, core_state)
+        return Predictions(self.policy_head(x), self.baseline_head(x)[..., 0], features), core_state
+
+
+class ActorCritic:
+    """The network as a `Policy`. With an LSTM, its state is the last action and the LSTM's own."""
+
+    def __init__(self, config: Config, spec: SharedSpec) -> None:
+        self.actions = spec.actions
+        self.network = Network(config, spec)
+        blank = tf.nest.map_structure(lambda s: tf.zeros(s.shape, s.dtype), step_signature(spec, 1))
+        self.infer(blank, self.initial_state(1))  # Creates the variables.
+        self.variables = networks.variables_of(self.network)
+
+    def initial_state(self, batch_size: int | tf.Tensor) -> tuple[tf.Tensor, ...]:
+        if self.network.core is None:
+            return ()
+        no_action = tf.zeros([batch_size, *self.actions.shape], self.actions.dtype)
+        return no_action, *self.network.core.initial_state(batch_size)
+
+    def act(self, step: StepOutput, state: Any, seed: tf.Tensor) -> tuple[AgentOutput, Any]:
+        return self.choose(self.infer(step, state), seed)
+
+    def infer(self, step: StepOutput, state: Any) -> tuple[tf.Tensor, tf.Tensor, Any]:
+        """The half of `act` that has weights and no chance, so its rows can be batched freely."""
+        steps = tf.nest.map_structure(lambda field: field[None], step)
+        predicted, core_state = self.network(steps, state[0][None] if state else None, state[1:])
+        return predicted.policy[0], predicted.baseline[0], tuple(core_state)
+
+    def choose(self, inferred: Any, seed: tf.Tensor) -> tuple[AgentOutput, Any]:
+        policy, baseline, core_state = inferred
+        action = distributions.action_distribution(self.actions, policy).sample(seed=seed)
+        return AgentOutput(action, policy, baseline), (action, *core_state) if core_state else ()
+
+    def unroll(self, unrolls: ActorOutput) -> Predictions:
+        """Returns today's predictions for all T + 1 steps, starting from the stored state."""
+        state, steps, acted = unrolls
+        last_actions = tf.concat([state[0][None], acted.action], axis=0) if state else None
+        predicted: Predictions = self.network(steps, last_actions, state[1:])[0]
+        return predicted

@@ -1,0 +1,161 @@
+"""A uniform sample of every unroll ever offered, compressed, in one SQLite file.
+
+Each unroll draws a random key, and the highest keys are kept. Rows are numbered and never
+change, and an evicted row stays on disk while a kept checkpoint needs it. So the reservoir of
+any checkpoint is a query: the highest keys among the rows numbered below that checkpoint's count.
+"""
+
+import array
+import bisect
+import contextlib
+import heapq
+import json
+import sqlite3
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import zstandard
+
+from scalable_agent_v2.errors import RunError
+
+FORMAT = 1
+_SCHEMA = """
+    CREATE TABLE IF NOT EXISTS unrolls (id INTEGER PRIMARY KEY, key REAL, task INTEGER, data BLOB)
+"""
+_ENTRY = np.dtype([("id", "int64"), ("key", "float64"), ("task", "int16")])
+_ROWS_IN_AN_INSERT = 256
+_HEAP_SIZE = 8192
+
+
+class Reservoir:
+    """Any thread may call it. `offered` is the count of the checkpoint that the run starts from."""
+
+    def __init__(self, path: Path, capacity: int, offered: int) -> None:
+        self._path, self._capacity, self._saved_count = path, capacity, offered
+        self._lock = threading.RLock()
+        self._compress = zstandard.ZstdCompressor(level=1, write_checksum=True).compress
+        with self._storage():
+            self._database = _open(path)
+            self._database.execute("DELETE FROM unrolls WHERE id >= ?", [offered])
+            stored = np.fromiter(self._database.execute("SELECT id, key, task FROM unrolls"), _ENTRY)
+        self._size = min(len(stored), capacity)
+        if self._size < min(offered, capacity):
+            self.close()
+            raise self.damaged()
+        stored = stored[np.argsort(-stored["key"])]
+        self._entries = np.zeros(capacity, _ENTRY)  # Takes memory only as it fills.
+        self._entries[: self._size] = stored[:capacity]
+        self._lowest: list[tuple[float, int]] = []  # A heap of every (key, slot) up to a bound.
+        self._heap_bound = 0.0
+        self._evicted = array.array("q", stored["id"][capacity:].tobytes())
+        self._evicted_by = array.array("q", [offered - 1]) * len(self._evicted)
+
+    def __len__(self) -> int:
+        return self._size
+
+    def offer(self, ids: np.ndarray, keys: np.ndarray, tasks: np.ndarray, rows: np.ndarray) -> None:
+        """`ids` rise from call to call, and `keys` are uniform random numbers."""
+        entries = zip(ids.tolist(), keys.tolist(), tasks.tolist(), strict=True)
+        with self._storage():
+            kept = [
+                (*entry, self._compress(row))
+                for entry, row in zip(entries, rows, strict=True)
+                if self._admit(entry)
+            ]
+            # One statement for many rows, since each statement gives up the GIL.
+            for start in range(0, len(kept), _ROWS_IN_AN_INSERT):
+                some = kept[start : start + _ROWS_IN_AN_INSERT]
+                statement = "INSERT INTO unrolls VALUES " + ",".join(["(?,?,?,?)"] * len(some))
+                self._database.execute(statement, [value for row in some for value in row])
+
+    def sample(self, count: int, random: np.random.Generator) -> tuple[np.ndarray, list[bytes]]:
+        """Returns the ids and the zstd frames of unrolls drawn uniformly, with replacement."""
+        with self._storage():
+            ids = self._entries["id"][random.integers(self._size, size=count)]
+            query = "SELECT id, data FROM unrolls WHERE id IN (SELECT value FROM json_each(?))"
+            found = dict(self._database.execute(query, [json.dumps(ids.tolist())]))
+            return ids, [found[each] for each in ids.tolist()]
+
+    def task_shares(self, num_tasks: int) -> list[float]:
+        with self._lock:
+            counts = np.bincount(self._entries["task"][: self._size], minlength=num_tasks)
+        return [round(count / max(self._size, 1), 4) for count in counts.tolist()]
+
+    @contextlib.contextmanager
+    def saving(self, offered: int) -> Iterator[None]:
+        """Surrounds the writing of a checkpoint. That one and the one before it stay whole."""
+        with self._storage():
+            self._database.commit()
+        yield
+        with self._storage():
+            unneeded = bisect.bisect_left(self._evicted_by, self._saved_count)
+            ids = json.dumps(sorted(self._evicted[:unneeded]))
+            statement = "DELETE FROM unrolls WHERE id IN (SELECT value FROM json_each(?))"
+            self._database.execute(statement, [ids])  # The next save commits this.
+            del self._evicted[:unneeded], self._evicted_by[:unneeded]
+            self._saved_count = offered
+
+    def damaged(self) -> RunError:
+        return RunError(
+            f"{self._path} is damaged or incomplete. Restore it, or start a new run from this "
+            "run's weights with --init_from."
+        )
+
+    def close(self) -> None:
+        """Drops whatever has changed since the last checkpoint."""
+        with self._lock:
+            self._database.close()
+
+    def _admit(self, entry: tuple[int, float, int]) -> bool:
+        new_id, key, _ = entry
+        if self._size < self._capacity:
+            self._entries[self._size] = entry
+            self._size += 1
+            return True
+        if not self._lowest:
+            keys = self._entries["key"]
+            slots = np.argpartition(keys, min(_HEAP_SIZE, len(keys)) - 1)[:_HEAP_SIZE]
+            self._lowest = sorted(zip(keys[slots].tolist(), slots.tolist(), strict=True))
+            self._heap_bound = self._lowest[-1][0]
+        if key <= self._lowest[0][0]:
+            return False
+        _, slot = heapq.heappop(self._lowest)
+        if key <= self._heap_bound:
+            heapq.heappush(self._lowest, (key, slot))
+        self._evicted.append(self._entries["id"][slot])
+        self._evicted_by.append(new_id)
+        self._entries[slot] = entry
+        return True
+
+    @contextlib.contextmanager
+    def _storage(self) -> Iterator[None]:
+        try:
+            with self._lock:
+                yield
+        except sqlite3.OperationalError as error:
+            raise RunError(
+                f"Cannot use {self._path}: {error}. Check the disk's space and rights; "
+                "the same command then goes on from the last checkpoint."
+            ) from None
+        except (sqlite3.DatabaseError, KeyError):
+            raise self.damaged() from None
+
+
+def _open(path: Path) -> sqlite3.Connection:
+    database = sqlite3.connect(path, check_same_thread=False)
+    # One owner and a rollback journal: a shared write-ahead log is unsafe on network disks.
+    database.execute("PRAGMA locking_mode = EXCLUSIVE")
+    database.execute("PRAGMA page_size = 8192")
+    database.execute("PRAGMA secure_delete = OFF")
+    (version,) = database.execute("PRAGMA user_version").fetchone()
+    if version > FORMAT:
+        database.close()
+        raise RunError(
+            f"{path} has format {version}, and this release reads up to {FORMAT}. "
+            "Upgrade scalable-agent-v2."
+        )
+    database.execute(_SCHEMA)
+    database.execute(f"PRAGMA user_version = {FORMAT}")
+    return database

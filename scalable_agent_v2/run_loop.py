@@ -1,0 +1,189 @@
+"""The one loop of every agent: advance, log, evaluate, save."""
+
+import collections
+import contextlib
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from dynamic_batching.library import load_ops
+from scalable_agent_v2 import agents, checkpoints, measures, optimizers
+from scalable_agent_v2.display import ProgressDisplay
+from scalable_agent_v2.errors import RunError, Stopped, TaskError
+from scalable_agent_v2.evaluation import Evaluator
+from scalable_agent_v2.planning import Plan
+from scalable_agent_v2.policies import restore_policy
+from scalable_agent_v2.report import write_report
+from scalable_agent_v2.run_folder import FORMAT, RunFolder, write_json
+from scalable_agent_v2.run_log import RunLog
+from scalable_agent_v2.stopping import StopRequest, stop_on_signals
+from scalable_agent_v2.structs import Agent, Episode, Policy
+
+_SECONDS_BETWEEN_ROWS = 2.0
+
+
+def run(plan: Plan) -> dict[str, Any]:
+    """Trains to the plan's end, and returns the summary. The caller holds the folder's lock."""
+    config, module = plan.config, agents.module_of(plan.config.agent)
+    if config.agent == "impala":
+        load_ops()  # It may have to compile, which Ctrl-C should simply cut short.
+    keras.utils.set_random_seed(config.seed)
+    policy = module.make_policy(config, plan.spec)
+    if config.init_from and not checkpoints.saved(plan.folder.checkpoints):
+        restore_policy(RunFolder(Path(config.init_from)), policy)
+    with stop_on_signals() as stop, contextlib.ExitStack() as resources:
+        agent = module.make_agent(plan, policy, stop)
+        resources.callback(agent.close)
+        loop = _Loop(plan, policy, agent, stop, resources)
+        try:
+            loop.run()
+        except (Stopped, TaskError) as error:
+            loop.save()  # Neither can leave an update half done.
+            loop.summarize()
+            if isinstance(error, TaskError):
+                raise
+            print(f"Saved at frame {loop.frames:,}. The same command goes on from there.")
+            raise Stopped(stop.signal_number) from None
+        return loop.summarize()
+
+
+class _Loop:
+    def __init__(
+        self,
+        plan: Plan,
+        policy: Policy,
+        agent: Agent,
+        stop: StopRequest,
+        resources: contextlib.ExitStack,
+    ) -> None:
+        self._plan, self._policy, self._agent, self._stop = plan, policy, agent, stop
+        self._items = {"policy": policy.variables, **agent.checkpoint_items()}
+        restored = checkpoints.restore(plan.folder.checkpoints, self._items, set_aside_damaged=True)
+        self.frames, seconds = restored or checkpoints.Clock()
+        self._saved_frames = self.frames if restored else None
+        plan.folder.write_config(plan.config, plan.spec)
+        if self.frames:
+            print(f"Going on from frame {self.frames:,}.", flush=True)
+        self._log = RunLog(plan.folder, self.frames)
+        resources.callback(self._log.close)
+        if plan.config.evaluations_per_phase:
+            self._evaluator = Evaluator(plan, plan.options, stop)
+            resources.callback(self._evaluator.close)
+        self._display = ProgressDisplay(plan.schedule, self.frames)
+        self._origin = time.monotonic() - seconds
+        self._last_row = self._last_save = checkpoints.Clock(self.frames, seconds)
+        self._episodes: list[Episode] = []
+        self._metrics: dict[str, Any] = {}
+        self._seconds_spent: collections.Counter[str] = collections.Counter()
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._origin
+
+    def run(self) -> None:
+        config = self._plan.config
+        with (
+            contextlib.closing(self._display),
+            contextlib.closing(self._agent.train(self.frames)) as steps,
+            _numerical_errors_explained(),
+        ):
+            due = self._next_evaluation()
+            while True:
+                if self.frames >= due:
+                    self._evaluate()
+                    due = self._next_evaluation()
+                if self.frames >= config.total_environment_frames:
+                    break
+                if self._stop.is_set():
+                    raise Stopped
+                if self.seconds - self._last_save.seconds >= config.checkpoint_seconds:
+                    self.save()
+                progress = next(steps)
+                self.frames += progress.frames
+                self._episodes += progress.episodes
+                self._metrics |= progress.metrics
+                is_first = self._last_row.frames == 0
+                if is_first or self.seconds - self._last_row.seconds >= _SECONDS_BETWEEN_ROWS:
+                    self._log_training()
+        self.save()
+
+    def save(self) -> None:
+        self._log_training()
+        if self._saved_frames != self.frames:
+            with self._timed("checkpoints"):
+                self._log.sync()
+                clock = checkpoints.Clock(self.frames, self.seconds)
+                with self._agent.saving():
+                    checkpoints.save(self._plan.folder.checkpoints, self._items, clock)
+            self._saved_frames, self._last_save = self.frames, clock._replace(seconds=self.seconds)
+
+    def summarize(self) -> dict[str, Any]:
+        plan, seconds = self._plan, self._last_save.seconds
+        summary = {
+            "format": FORMAT,
+            "agent": plan.config.agent,
+            "frames": self.frames,
+            "seconds": round(seconds, 3),
+            "frames_per_second": round(self.frames / max(seconds, 1e-3), 1),
+            "finished": self.frames >= plan.config.total_environment_frames and not self._stop.is_set(),
+            "logdir": str(plan.folder.path),
+            "seconds_since_start_in": {k: round(v, 3) for k, v in self._seconds_spent.items()},
+            "tasks": measures.summarize_tasks(measures.curves_of(self._log.evaluations), plan.schedule),
+        }
+        write_json(plan.folder.summary, summary)
+        if summary["finished"]:
+            write_report(plan.folder.path)
+        return summary
+
+    def _next_evaluation(self) -> float:
+        """Goes by the log, so that an evaluation which was cut short is made up on resume."""
+        config, done = self._plan.config, self._log.evaluations
+        if not config.evaluations_per_phase or (
+            done and done[-1]["frames"] >= config.total_environment_frames
+        ):
+            return float("inf")
+        if not done:
+            return 0
+        return self._plan.schedule.next_evaluation(done[-1]["frames"], config.evaluations_per_phase)
+
+    def _evaluate(self) -> None:
+        final = self.frames >= self._plan.config.total_environment_frames
+        with self._timed("evaluation"):
+            episodes = self._evaluator.evaluate(self._policy, self.frames, final=final)
+            self._log.evaluation(self.frames, episodes)
+        rows = self._log.evaluations[-len(episodes) :]
+        self._display.show(self.frames, {row["task"]: row["mean_return"] for row in rows})
+
+    def _log_training(self) -> None:
+        before, now = self._last_row, checkpoints.Clock(self.frames, self.seconds)
+        if now.frames == before.frames:
+            return
+        with self._timed("logging"):
+            metrics = {name: float(value) for name, value in self._metrics.items()}
+            metrics["frames_per_second"] = (now.frames - before.frames) / (now.seconds - before.seconds)
+            row = self._log.training(*now, metrics, self._episodes, self._agent.replay_shares())
+            self._display.show(now.frames, row["episode_returns"])
+        self._last_row, self._episodes, self._metrics = now, [], {}
+
+    @contextlib.contextmanager
+    def _timed(self, activity: str) -> Iterator[None]:
+        start = time.monotonic()
+        yield
+        self._seconds_spent[activity] += time.monotonic() - start  # type: ignore[assignment]
+
+
+@contextlib.contextmanager
+def _numerical_errors_explained() -> Iterator[None]:
+    try:
+        yield
+    except tf.errors.InvalidArgumentError as error:
+        if optimizers.NOT_FINITE not in error.message:
+            raise
+        raise RunError(
+            f"{optimizers.NOT_FINITE}, so training stopped before it reached the weights. The last "
+            "checkpoint is whole. Try a lower --learning_rate, or smaller rewards and observations."
+        ) from None

@@ -1,0 +1,29 @@
+"""Turns Ctrl-C and SIGTERM into a request that the run loop answers when its state is whole."""
+
+import contextlib
+import signal
+import threading
+from collections.abc import Iterator
+
+
+class StopRequest(threading.Event):
+    signal_number: int = signal.SIGINT
+
+
+@contextlib.contextmanager
+def stop_on_signals() -> Iterator[StopRequest]:
+    """Puts the earlier handlers back afterwards. Only the main thread can have handlers."""
+    stop = StopRequest()
+
+    def request(number: int, _: object) -> None:
+        stop.signal_number = number
+        stop.set()
+
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
+    earlier = {number: signal.signal(number, request) for number in numbers}
+    try:
+        yield stop
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
