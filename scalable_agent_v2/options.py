@@ -1,15 +1,18 @@
 """Declares settings as dataclass fields, and reads their values as people type them."""
 
+import codecs
 import dataclasses
 import decimal
 import math
 import os
 import re
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 from scalable_agent_v2.errors import ConfigError, suggest
 
+MAX_FILE_BYTES = 2**20  # Of a flag file or a study.
 Parser = Callable[[Any], Any]  # Raises ValueError with what a right value looks like.
 
 
@@ -116,3 +119,18 @@ def split_at_commas(line: str) -> list[str]:
         else:
             items[-1] += token
     return items
+
+
+def read_users_text(file: Path) -> str:
+    """Reads a small file as editors and shells save it: UTF-8, or UTF-16 with its mark."""
+    try:
+        with file.open("rb") as stream:
+            raw = stream.read(MAX_FILE_BYTES + 1)
+        if len(raw) > MAX_FILE_BYTES:
+            raise ConfigError(f"{file} has over {MAX_FILE_BYTES:,} bytes; is it the right file?")
+        is_wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return re.sub(r"\r+\n?", "\n", raw.decode("utf-16" if is_wide else "utf-8-sig"))
+    except OSError as error:
+        raise ConfigError(f"Cannot read {file}: {error.strerror}.") from None
+    except UnicodeError:
+        raise ConfigError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None

@@ -1,0 +1,115 @@
+"""Defines an absl flag for each field of `Command` and `Config`, and reads a command line."""
+
+import dataclasses
+import shutil
+import textwrap
+from collections.abc import Sequence
+
+from absl import flags
+
+from scalable_agent_v2.config import FIELDS, Config
+from scalable_agent_v2.errors import ConfigError, suggest
+from scalable_agent_v2.options import boolean, choice, integer, option, parse_fields, path, text
+
+from .flag_files import expand_flag_files, preset_names
+
+MODES = ("train", "test", "study", "report", "export", "benchmark")
+_MAIN, _STUDIES = "What to do", "Studies"
+
+
+def _shard(value: str) -> tuple[int, int]:
+    index, _, count = (part.strip() for part in value.partition("/"))
+    if not (index.isdecimal() and count.isdecimal() and int(index) < int(count)):
+        raise ValueError("write I/N, where I counts from 0 to N - 1.")
+    return int(index), int(count)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Command:
+    """The flags that are no settings of a run."""
+
+    # fmt: off
+    mode: str = option(_MAIN, choice(*MODES),
+        "train (the default), test, study, report, export or benchmark.")
+    video: bool = option(_MAIN, boolean, "In test mode: records an episode of each task.")
+    export_path: str = option(_MAIN, path, "Folder for the SavedModel. Default: <logdir>/export.")
+    benchmark_seconds: int = option(_MAIN, integer(1, 3600),
+        "How long the benchmark trains. Default: 20.")
+    study: str = option(_STUDIES, text, "A built-in study's name, or a TOML file.")
+    seeds: int = option(_STUDIES, integer(1, 1000),
+        "Runs of each condition, with seeds from --seed on. Default: 3, from 11.")
+    study_shard: tuple[int, int] = option(_STUDIES, _shard,
+        "I/N runs part I of N. I counts from 0.")
+    parallel_runs: int = option(_STUDIES, integer(1, 1024), "Runs at once. Default: by cores.")
+    dry_run: bool = option(_STUDIES, boolean, "Lists the runs, with their time and disk.")
+    # fmt: on
+
+    def __post_init__(self) -> None:
+        parse_fields(self)
+        object.__setattr__(self, "mode", self.mode or ("study" if self.study else "train"))
+        for name, mode in _MODE_OF_FLAG.items():
+            if getattr(self, name) and self.mode != mode:
+                raise ConfigError(f"--{name} would have no effect. It needs --mode={mode}.")
+
+
+_COMMAND_FIELDS = {field.name: field for field in dataclasses.fields(Command)}
+_ALL_FIELDS = _COMMAND_FIELDS | FIELDS
+_MODE_OF_FLAG = {"video": "test", "export_path": "export", "benchmark_seconds": "benchmark"} | {
+    name: "study" for name, field in _COMMAND_FIELDS.items() if field.metadata["group"] == _STUDIES
+}
+
+
+def parse(arguments: Sequence[str]) -> tuple[Command, Config]:
+    values = flags.FlagValues()  # Not absl's global ones, where users' modules define their own.
+    for name, field in _ALL_FIELDS.items():
+        if field.metadata["parse"] is boolean:
+            flags.DEFINE_flag(_Switch(name, None, field.metadata["help"]), values)
+        else:
+            flags.DEFINE_string(name, None, field.metadata["help"], values)
+    try:
+        _, *stray = values(["", *map(_tidy, expand_flag_files(arguments))])
+    except flags.UnrecognizedFlagError as error:
+        nearest = suggest(f"--{error.flagname}", (f"--{name}" for name in _ALL_FIELDS))
+        raise ConfigError(f"There is no flag --{error.flagname}. {nearest}") from None
+    except flags.Error as error:
+        raise ConfigError(f"{error}. See --help.") from None
+    if stray:
+        raise ConfigError(
+            f"Cannot read {stray[0]!r}. Write flags as --name=value, and quote values with spaces."
+        )
+    command = Command(**{name: values[name].value for name in _COMMAND_FIELDS})
+    return command, Config(**{name: values[name].value for name in FIELDS})
+
+
+class _Switch(flags.BooleanFlag):
+    """Takes --name and --noname as absl does, and leaves --name=value to `options.boolean`."""
+
+    def _parse(self, argument: str) -> str:  # type: ignore[override]
+        return argument
+
+
+def _tidy(argument: str) -> str:
+    name, equals, value = argument.strip().partition("=")
+    if not name.startswith("--"):
+        return argument
+    return "--" + name[2:].strip().lower().replace("-", "_") + equals + value
+
+
+def help_text() -> str:
+    width = min(shutil.get_terminal_size().columns, 100)
+    groups: dict[str, list[tuple[str, str]]] = {}
+    for name, field in _ALL_FIELDS.items():
+        groups.setdefault(field.metadata["group"], []).append((name, field.metadata["help"]))
+    presets = ", ".join(preset_names())
+    groups[_MAIN].append(("flagfile", f"A file with one flag a line, or a preset: {presets}."))
+    lines = [
+        "IMPALA with CLEAR replay. Start with:",
+        "  python experiment.py --mode=train --level_name=sequential",
+        "Defaults depend on the agent and the tasks, and are printed when a run starts.",
+    ]
+    for group, entries in groups.items():
+        lines.append(f"\n{group}")
+        for name, explanation in entries:
+            entry = f"  --{name:<28} {explanation}"
+            lines.append(textwrap.fill(entry, max(width, 60), subsequent_indent=" " * 33))
+    return "\n".join(lines)
