@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from scalable_agent_v2.tracing import trace
 from scalable_agent_v2 import presets, runtime
 from scalable_agent_v2.environments.host import Assignment
 from scalable_agent_v2.environments.tasks import EnvironmentOptions, Task
@@ -72,7 +73,9 @@ class Evaluator:
         try:
             while len(owed := owed[owed > 0]):  # Repeats only for environments that were cut.
                 seed = [config.seed, _EVALUATION_STREAM, *stream, len(episodes)]
-                work = Assignment([task] * len(owed), seed, owed.tolist(), config.max_episode_frames)
+                # With oneDNN, one image can take thirty times as long as two: add an idle row.
+                counts = owed.tolist() + [0] * (len(owed) == 1)
+                work = Assignment([task] * len(counts), seed, counts, config.max_episode_frames)
                 self._workers[index].reset(self._plan.spec, self._options, work)
                 self._play_out(index, self._environments.current(index), stateless_seed(*seed))
                 played = self._environments.collect(index)
@@ -103,4 +106,4 @@ def _trace_playing(policy: Policy, environments: GraphEnvironments) -> Any:
         return tf.while_loop(lambda is_playing, *_: is_playing, act, start, parallel_iterations=1)[0]
 
     signature = tf.TensorSpec([], tf.int32), environments.signature, tf.TensorSpec([2], tf.int32)
-    return tf.function(play_out, autograph=False).get_concrete_function(*signature)
+    return trace(play_out, *signature)

@@ -32,26 +32,6 @@ def dense(units: int, activation: str | None = None, **kwargs: Any) -> layers.La
     return layers.Dense(units, activation, kernel_initializer=initializer(), **kwargs)
 
 
-class _WideDense(layers.Dense):  # type: ignore[misc]
-    """A dense ReLU layer over [N, many] inputs, with a faster gradient.
-
-    oneDNN takes twice as long over a product whose left side is marked as transposed.
-    """
-
-    def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        @tf.custom_gradient
-        def product(x: tf.Tensor, kernel: tf.Tensor) -> Any:
-            def gradients(dy: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-                # The extra axis keeps the graph optimizer from folding the transpose back in.
-                dy_transposed = tf.transpose(dy[None], [0, 2, 1])[0]
-                return tf.matmul(dy, kernel, transpose_b=True), tf.transpose(dy_transposed @ x)
-
-            return x @ kernel, gradients
-
-        kernel, bias = (tf.cast(weight.value, inputs.dtype) for weight in (self.kernel, self.bias))
-        return tf.nn.relu(tf.nn.bias_add(product(inputs, tf.convert_to_tensor(kernel)), bias))
-
-
 def _convolution(filters: int, size: int, stride: int = 1, **kwargs: Any) -> layers.Layer:
     return layers.Conv2D(filters, size, stride, kernel_initializer=initializer(), **kwargs)
 
@@ -79,7 +59,7 @@ def build_torso(name: str, shape: tuple[int, ...], dtype: str = "float32") -> ke
         for filters, size, stride in convolutions:
             x = _convolution(filters, size, stride, activation="relu", dtype=policy)(x)
     x = layers.Flatten(dtype=policy)(x)
-    return keras.Model(inputs, _WideDense(width, kernel_initializer=initializer(), dtype=policy)(x))
+    return keras.Model(inputs, dense(width, "relu", dtype=policy)(x))
 
 
 class OwnTorso(layers.Layer):  # type: ignore[misc]
@@ -152,7 +132,7 @@ class Encoder(layers.Layer):  # type: ignore[misc]
                 vectors.append(_scaled(values, spec.scale, "float32"))
             else:
                 image = _scaled(values, spec.scale, self._precision)
-                features.append(tf.cast(_never_one_row(next(image_torsos), image), tf.float32))
+                features.append(tf.cast(next(image_torsos)(image), tf.float32))
         if vectors:
             features.append(self.vector_torso(tf.concat(vectors, axis=-1)))
         return tf.concat(features, axis=-1)
@@ -161,14 +141,6 @@ class Encoder(layers.Layer):  # type: ignore[misc]
 def _scaled(values: tf.Tensor, scale: float, dtype: str) -> tf.Tensor:
     values = tf.cast(values, dtype)
     return values if scale == 1 else values * (1 / scale)
-
-
-def _never_one_row(torso: layers.Layer, images: tf.Tensor) -> tf.Tensor:
-    """With oneDNN, a convolution of one image can take thirty times as long as one of two."""
-    if images.shape[0] not in (None, 1):
-        return torso(images)
-    rows = tf.shape(images)[0]
-    return torso(tf.pad(images, [[0, tf.maximum(2 - rows, 0)], [0, 0], [0, 0], [0, 0]]))[:rows]
 
 
 class Instruction(layers.Layer):  # type: ignore[misc]

@@ -31,14 +31,14 @@ def has_bfloat16() -> bool:
 def precision_of(config: Config) -> str:
     if config.precision != "auto":
         return config.precision
-    return "bfloat16" if config.torso in LARGE_TORSOS and has_bfloat16() else "float32"
+    return "bfloat16" if config.torso in (*LARGE_TORSOS, "small") and has_bfloat16() else "float32"
 
 
 def start_tensorflow_for(config: Config) -> None:
     # Actors and the learner already run side by side; only spare cores go into single ops.
     spare = usable_cores() // 2 if config.torso in LARGE_TORSOS else 1
     # An actor holds a thread of the pool while its environments step.
-    start_tensorflow(config.threads_per_op or max(spare, 1), config.num_actors + usable_cores())
+    start_tensorflow(config.threads_per_op or max(spare, 1), config.num_actors + usable_cores() + 1)
 
 
 def start_tensorflow(threads_per_op: int = 1, parallel_ops: int = 2) -> None:

@@ -92,7 +92,7 @@ class Host:
         self._rewards, self._returns = np.zeros(size), np.zeros(size)
         self._frames = np.zeros(size, np.int64)
         self._episodes_left: list[float] = list(work.episodes or [math.inf] * size)
-        self._active = [True] * size
+        self._active = [left > 0 for left in self._episodes_left]
         self._random = np.random.default_rng(list(work.seed))
         start = 0
         for _, equal_tasks in itertools.groupby(work.tasks, key=lambda task: task.name):

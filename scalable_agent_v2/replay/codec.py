@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import tensorflow as tf
 
 from scalable_agent_v2.structs import ActorOutput
@@ -47,4 +48,9 @@ class UnrollCodec:
 
 
 def _swap_first_axes(tensor: tf.Tensor) -> tf.Tensor:
-    return tf.transpose(tensor, [1, 0, *range(2, tensor.shape.rank)])
+    first, second, *rest = tensor.shape
+    if not rest:
+        return tf.transpose(tensor)
+    # Gathering copies whole frames. A transposition would move their bytes one by one.
+    order = np.arange(first * second).reshape(first, second).T
+    return tf.gather(tf.reshape(tensor, [first * second, *rest]), order)

@@ -36,6 +36,7 @@ class Reservoir:
         self._path, self._capacity, self._saved_count = path, capacity, offered
         self._lock = threading.RLock()
         self._compress = zstandard.ZstdCompressor(level=1, write_checksum=True).compress
+        self._decompress = zstandard.ZstdDecompressor().decompress
         with self._storage():
             self._database = _open(path)
             self._database.execute("DELETE FROM unrolls WHERE id >= ?", [offered])
@@ -71,12 +72,12 @@ class Reservoir:
                 self._database.execute(statement, [value for row in some for value in row])
 
     def sample(self, count: int, random: np.random.Generator) -> tuple[np.ndarray, list[bytes]]:
-        """Returns the ids and the zstd frames of unrolls drawn uniformly, with replacement."""
+        """Returns the ids and the bytes of unrolls drawn uniformly, with replacement."""
         with self._storage():
             ids = self._entries["id"][random.integers(self._size, size=count)]
             query = "SELECT id, data FROM unrolls WHERE id IN (SELECT value FROM json_each(?))"
             found = dict(self._database.execute(query, [json.dumps(ids.tolist())]))
-            return ids, [found[each] for each in ids.tolist()]
+            return ids, [self._decompress(found[each]) for each in ids.tolist()]
 
     def task_shares(self, num_tasks: int) -> list[float]:
         with self._lock:
@@ -139,7 +140,7 @@ class Reservoir:
                 f"Cannot use {self._path}: {error}. Check the disk's space and rights; "
                 "the same command then goes on from the last checkpoint."
             ) from None
-        except (sqlite3.DatabaseError, KeyError):
+        except (sqlite3.DatabaseError, zstandard.ZstdError, KeyError, TypeError):
             raise self.damaged() from None
 
 

@@ -19,6 +19,7 @@ from scalable_agent_v2.planning import Plan
 from scalable_agent_v2.replay.codec import UnrollCodec
 from scalable_agent_v2.stepping import GraphEnvironments, stateless_seed, step_signature, with_rows
 from scalable_agent_v2.structs import ActorOutput, AgentOutput, Episode, StepOutput, Unrolls
+from scalable_agent_v2.tracing import trace
 
 Delivery = tuple[Unrolls, list[Episode]]
 
@@ -77,9 +78,8 @@ class Actors:
         self._infer = dynamic_batching.batch_fn_with_options(maximum_batch_size=rows)(acting.infer)
         self._codec = unroll_codec(plan, acting.policy)
         index, seed = tf.TensorSpec([], tf.int32), tf.TensorSpec([2], tf.int32)
-        self._traced_unroll = tf.function(self._unroll, autograph=False).get_concrete_function(
-            index, self._environments.signature, self._states[0], seed
-        )
+        example = index, self._environments.signature, self._states[0], seed
+        self._traced_unroll = trace(self._unroll, *example, held_threads=config.num_actors + 1)
 
     def deliveries(self, start_frame: int) -> Iterator[Delivery]:
         config, schedule = self._plan.config, self._plan.schedule

@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager
 import numpy as np
 import tensorflow as tf
 
+from scalable_agent_v2.tracing import trace
 from scalable_agent_v2 import optimizers
 from scalable_agent_v2.agents.impala import diagnostics, ewc
 from scalable_agent_v2.agents.impala.actor import ActingNetwork, Actors, Delivery, unroll_codec
@@ -56,7 +57,7 @@ class Impala:
                 mixer.put(update + 1, upcoming[0])  # It is mixed while this one is learned from.
                 batch = mixer.get()
                 rate = np.array(optimizers.learning_rate_at(config, frame), np.float32)
-                learn = learn or self._learn.get_concrete_function(batch, rate)
+                learn = learn or trace(self._learn, batch, rate)
                 metrics = learn(batch, rate)
                 if update % config.actor_update_period == 0:
                     acting.version = update + 1
@@ -87,7 +88,6 @@ class Impala:
         if self._reservoir is not None:
             self._reservoir.close()
 
-    @tf.function(autograph=False)
     def _learn(self, batch: Batch, learning_rate: tf.Tensor) -> Scalars:
         metrics = self._learner.update(batch, learning_rate)
         # The lock is taken last, so that actors wait for the copy and not for the whole update.

@@ -3,8 +3,7 @@
 import contextlib
 import math
 import queue
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -39,17 +38,13 @@ class Mixer:
         self._config, self._codec, self._reservoir = config, codec, reservoir
         self._waiting: queue.SimpleQueue[tuple[int, Unrolls] | None] = queue.SimpleQueue()
         self._error: RunError | None = None
-        signature = (
-            tf.TensorSpec([None, codec.row_bytes], tf.uint8),
-            tf.TensorSpec([None], tf.string),
-            tf.TensorSpec([config.batch_size], tf.int64),
-        )
         options = tf.data.Options()
         options.autotune.enabled = False
         options.threading.private_threadpool_size = 1  # Its waits hold up no other op.
-        dataset = tf.data.Dataset.from_generator(self._mix, output_signature=signature)
-        decode = tf.autograph.experimental.do_not_convert(lambda *parts: self._decode(*parts))
-        self._batches = iter(dataset.map(decode).prefetch(1).with_options(options))
+        # Not `from_generator`, whose checks cost more than the mixing.
+        read = tf.autograph.experimental.do_not_convert(lambda _: self._read())
+        dataset = tf.data.Dataset.from_tensors(0).repeat().map(read).prefetch(1)
+        self._batches = iter(dataset.with_options(options))
 
     def put(self, update: int, fresh: Unrolls) -> None:
         self._waiting.put((update, fresh))
@@ -57,45 +52,43 @@ class Mixer:
     def get(self) -> Batch:
         try:
             batch: Batch = next(self._batches)
-        except StopIteration:
-            assert self._error is not None
-            raise self._error from None
-        except (tf.errors.InvalidArgumentError, tf.errors.DataLossError, tf.errors.InternalError):
-            assert self._reservoir is not None
-            raise self._reservoir.damaged() from None
+        except tf.errors.OpError as error:
+            raise self._error or error from None
         return batch
 
     def close(self) -> None:
         self._waiting.put(None)
-        # The pipeline's thread needs the GIL to finish, which its destructor would not give up.
-        with contextlib.suppress(tf.errors.OpError):
+        with contextlib.suppress(tf.errors.OpError):  # Waits until its thread has let go of us.
             list(self._batches)
         del self._batches
 
-    def _mix(self) -> Iterator[Any]:
-        try:
-            for update, fresh in iter(self._waiting.get, None):
-                yield self._swap(update, fresh)
-        except RunError as error:
-            self._error = error
+    def _read(self) -> Batch:
+        size = self._config.batch_size
+        rows, ages = tf.numpy_function(self._mix_next, [], [tf.uint8, tf.int64])
+        rows.set_shape([size, self._codec.row_bytes])
+        ages.set_shape([size])
+        return Batch(self._codec.unpack(rows), ages)
 
-    def _swap(self, update: int, fresh: Unrolls) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Returns the rows that stay, compressed ones in place of the others, and their ages."""
+    def _mix_next(self) -> tuple[np.ndarray, np.ndarray]:
+        if (work := self._waiting.get()) is not None:
+            try:
+                return self._swap(*work)
+            except RunError as error:
+                self._error = error
+        self._waiting.put(None)
+        raise StopIteration  # The one exception that TensorFlow passes on without logging it.
+
+    def _swap(self, update: int, fresh: Unrolls) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the rows that stay, then the replayed ones, and the age of each."""
         size = self._config.batch_size
         ages = np.full(size, -1)
         if self._reservoir is None:
-            return fresh.rows, np.array([], object), ages
+            return fresh.rows, ages
         random = np.random.default_rng([self._config.seed, _REPLAY_STREAM, update])
         ids = update * size + np.arange(size)
         self._reservoir.offer(ids, random.random(size), fresh.tasks, fresh.rows)
         count = num_replayed(update, size, self._config.replay_ratio)
-        sampled_ids, compressed = self._reservoir.sample(count, random)
+        sampled_ids, sampled = self._reservoir.sample(count, random)
         ages[size - count :] = update - sampled_ids // size
-        return fresh.rows[random.permutation(size)[count:]], np.array(compressed, object), ages
-
-    def _decode(self, rows: tf.Tensor, compressed: tf.Tensor, ages: tf.Tensor) -> Batch:
-        if self._reservoir is not None:
-            replayed = tf.io.decode_raw(tf.io.decode_compressed(compressed, "ZSTD"), tf.uint8)
-            rows = tf.concat([rows, tf.reshape(replayed, [-1, self._codec.row_bytes])], axis=0)
-        rows = tf.ensure_shape(rows, [self._config.batch_size, self._codec.row_bytes])
-        return Batch(self._codec.unpack(rows), ages)
+        kept = [fresh.rows[row] for row in random.permutation(size)[count:]]
+        return np.frombuffer(b"".join([*kept, *sampled]), np.uint8).reshape(size, -1), ages
