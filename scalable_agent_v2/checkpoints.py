@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from scalable_agent_v2.errors import RunError
-from scalable_agent_v2.run_folder import sync
+from scalable_agent_v2.errors import ConfigError, RunError
+from scalable_agent_v2.run_folder import RunFolder, sync
+from scalable_agent_v2.structs import Policy
 
 Items = Mapping[str, Sequence[tf.Variable]]
 _log = logging.getLogger(__name__)
@@ -50,6 +51,13 @@ def save(folder: Path, items: Items, clock: Clock) -> None:
     sync(folder)
     for old in saved(folder)[2:]:
         shutil.rmtree(old.rename(partial))
+
+
+def restore_policy(run: RunFolder, policy: Policy) -> Clock:
+    clock = restore(run.checkpoints, {"policy": policy.variables})
+    if clock is None:
+        raise ConfigError(f"{run.path} has no checkpoint yet. Train there first.")
+    return clock
 
 
 def restore(folder: Path, items: Items, *, set_aside_damaged: bool = False) -> Clock | None:

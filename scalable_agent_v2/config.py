@@ -68,6 +68,13 @@ class Config:
         choice("auto", "mlp", "small", "nature", "shallow", "deep", or_import=True),
         "auto, mlp, small, nature, shallow, deep, or module:Class (Keras or Sonnet).")
     core: str = option(NETWORK, choice("lstm", "none"), "lstm or none.")
+    activation: str = option(NETWORK, choice("relu", "leaky_relu", "tanh", "mish"),
+        "Of the built-in torsos: relu, leaky_relu, tanh or mish.")
+    hidden_size: int = option(NETWORK, integer(1, 8192), "Units in each of mlp's two layers.")
+    value_torso: str = option(NETWORK, choice("shared", "separate"),
+        "shared with the policy, or separate. A separate one has no LSTM.")
+    head_scale: float = option(NETWORK, number(0, 100),
+        "Scales the first weights of the policy's and the value's last layer.")
     init_from: str = option(NETWORK, path, "A run whose weights this run starts from.")
 
     seed: int = option(LEARNING, integer(0, 2**31 - 1), "Seeds weights, actions and worlds.")

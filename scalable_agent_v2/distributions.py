@@ -19,10 +19,10 @@ def num_parameters(actions: Actions) -> int:
 class PolicyHead(layers.Layer):  # type: ignore[misc]
     """Maps features to parameters. A Gaussian's deviation is learned, but ignores the state."""
 
-    def __init__(self, actions: Actions) -> None:
+    def __init__(self, actions: Actions, scale: float) -> None:
         super().__init__()
         is_gaussian = actions.kind == "continuous"
-        self.linear = dense(actions.size if is_gaussian else num_parameters(actions))
+        self.linear = dense(actions.size if is_gaussian else num_parameters(actions), scale=scale)
         self.log_std = self.add_weight((actions.size,), "zeros") if is_gaussian else None
 
     def call(self, features: tf.Tensor) -> tf.Tensor:

@@ -43,6 +43,15 @@ def curves_of(rows: Iterable[Mapping[str, Any]]) -> dict[str, Curve]:
     return {task: Curve(list(own), list(own.values())) for task, own in points.items()}
 
 
+def training_curves_of(training_rows: Iterable[Mapping[str, Any]]) -> dict[str, Curve]:
+    """The returns of the actors' own episodes, for a run without evaluation."""
+    return curves_of(
+        {"kind": "evaluation", "frames": row["frames"], "task": task, "mean_return": mean}
+        for row in training_rows
+        for task, mean in row.get("episode_returns", {}).items()
+    )
+
+
 def training_spans(schedule: Schedule, task: str) -> list[Span]:
     """Returns the stretches in which a task is trained. Neighbouring phases count as one."""
     runs = itertools.groupby(schedule.phases(), key=lambda phase: task in phase.tasks)
@@ -93,15 +102,18 @@ def forward_transfer(
     return (area - separate_area) / (1 - separate_area) if separate_area < 1 else None
 
 
-def summarize_tasks(curves: Mapping[str, Curve], schedule: Schedule) -> dict[str, dict[str, Any]]:
-    spans = {task: training_spans(schedule, task) for task in curves}
+def summarize_task(curve: Curve, spans: Sequence[Span], scale: float) -> dict[str, float | None]:
     return {
-        task: {
-            "final_return": curve.returns[-1],
-            "peak_return": max(curve.returns),
-            "cumulative_return": cumulative_return(curve),
-            "forgetting": forgetting(curve, spans[task], curve.gain),
-            "zero_shot_transfer": zero_shot_transfer(curve, spans[task], curve.gain),
-        }
+        "final_return": curve.returns[-1],
+        "peak_return": max(curve.returns),
+        "cumulative_return": cumulative_return(curve),
+        "forgetting": forgetting(curve, spans, scale),
+        "zero_shot_transfer": zero_shot_transfer(curve, spans, scale),
+    }
+
+
+def summarize_tasks(curves: Mapping[str, Curve], schedule: Schedule) -> dict[str, dict[str, Any]]:
+    return {
+        task: summarize_task(curve, training_spans(schedule, task), curve.gain)
         for task, curve in curves.items()
     }

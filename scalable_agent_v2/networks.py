@@ -1,5 +1,6 @@
 """Keras building blocks: torsos, the encoder of observations, and the LSTM core."""
 
+import functools
 import importlib
 import math
 from collections.abc import Sequence
@@ -9,57 +10,59 @@ import keras
 import tensorflow as tf
 from keras import layers
 
+from scalable_agent_v2 import runtime
+from scalable_agent_v2.config import Config
 from scalable_agent_v2.environments.encoding import WORD_BUCKETS
 from scalable_agent_v2.environments.spaces import Input
 from scalable_agent_v2.errors import ConfigError
 
 CORE_SIZE = 256
 # Filters, kernel size and stride of each convolution; then the width of the dense layer.
-_PLAIN_TORSOS = {
+_PLAIN_TORSOS: dict[str, Any] = {
     "small": ([(16, 3, 1)], 128),
     "shallow": ([(16, 8, 4), (32, 4, 2)], 256),
     "nature": ([(32, 8, 4), (64, 4, 2), (64, 3, 1)], 512),
 }
 
 
-def initializer() -> keras.Initializer:
+def initializer(scale: float = 1.0) -> keras.Initializer:
     """Sonnet 1's, as in the original agent: a normal of σ = 1/√fan-in, cut at two σ."""
     # Keras widens σ to make up for the cut, by this factor.
-    return keras.initializers.VarianceScaling(0.87962566103423978**2, "fan_in", "truncated_normal")
+    variance = max(scale * 0.87962566103423978, 1e-12) ** 2
+    return keras.initializers.VarianceScaling(variance, "fan_in", "truncated_normal")
 
 
-def dense(units: int, activation: str | None = None, **kwargs: Any) -> layers.Layer:
-    return layers.Dense(units, activation, kernel_initializer=initializer(), **kwargs)
+def dense(units: int, activation: Any = None, scale: float = 1.0, **kwargs: Any) -> layers.Layer:
+    return layers.Dense(units, activation, kernel_initializer=initializer(scale), **kwargs)
 
 
-def _convolution(filters: int, size: int, stride: int = 1, **kwargs: Any) -> layers.Layer:
-    return layers.Conv2D(filters, size, stride, kernel_initializer=initializer(), **kwargs)
-
-
-def build_torso(name: str, shape: tuple[int, ...], dtype: str = "float32") -> keras.Model:
+def build_torso(name: str, shape: tuple[int, ...], config: Config, dtype: str) -> keras.Model:
     """Returns a built-in torso, which maps [N, *shape] to [N, features]."""
     x = inputs = keras.Input(shape, dtype=dtype)
     policy = "mixed_bfloat16" if dtype == "bfloat16" else dtype
+    activate = keras.activations.get(config.activation)
+    convolution = functools.partial(layers.Conv2D, dtype=policy)
     if name == "mlp":
-        x = layers.Flatten(dtype=policy)(x)
-        for _ in range(2):
-            x = dense(64, "tanh", dtype=policy)(x)
-        return keras.Model(inputs, x)
-    if name == "deep":
+        widths = [config.hidden_size] * 2
+    elif name == "deep":
+        padded = functools.partial(convolution, kernel_size=3, padding="same")
         for filters in (16, 32, 32):
-            x = _convolution(filters, 3, padding="same", dtype=policy)(x)
+            x = padded(filters, kernel_initializer=initializer())(x)
             x = layers.MaxPool2D(3, 2, padding="same", dtype=policy)(x)
             for _ in range(2):
-                block = keras.ops.relu(x)
-                block = _convolution(filters, 3, padding="same", activation="relu", dtype=policy)(block)
-                x = x + _convolution(filters, 3, padding="same", dtype=policy)(block)
-        x, width = keras.ops.relu(x), 256
+                block = x
+                for _ in range(2):
+                    block = padded(filters, kernel_initializer=initializer())(activate(block))
+                x += block
+        x, widths = activate(x), [256]
     else:
-        convolutions, width = _PLAIN_TORSOS[name]
-        for filters, size, stride in convolutions:
-            x = _convolution(filters, size, stride, activation="relu", dtype=policy)(x)
+        convolutions, *widths = _PLAIN_TORSOS[name]
+        for sizes in convolutions:
+            x = convolution(*sizes, activation=activate, kernel_initializer=initializer())(x)
     x = layers.Flatten(dtype=policy)(x)
-    return keras.Model(inputs, dense(width, "relu", dtype=policy)(x))
+    for width in widths:
+        x = dense(width, activate, dtype=policy)(x)
+    return keras.Model(inputs, x)
 
 
 class OwnTorso(layers.Layer):  # type: ignore[misc]
@@ -104,13 +107,14 @@ class Encoder(layers.Layer):  # type: ignore[misc]
     if there are images. Text passes through an LSTM over its words.
     """
 
-    def __init__(self, inputs: Sequence[Input], torso: str, precision: str) -> None:
+    def __init__(self, inputs: Sequence[Input], config: Config) -> None:
         super().__init__(autocast=False)
         self._inputs = tuple(inputs)
+        torso, precision = config.torso, runtime.precision_of(config)
         self._precision = precision if torso in (*_PLAIN_TORSOS, "deep") else "float32"
 
         def make(name: str, shape: tuple[int, ...], dtype: str = "float32") -> layers.Layer:
-            return OwnTorso(name, shape) if ":" in name else build_torso(name, shape, dtype)
+            return OwnTorso(name, shape) if ":" in name else build_torso(name, shape, config, dtype)
 
         images = [each for each in inputs if each.kind == "image"]
         self.image_torsos = [make(torso, each.shape, self._precision) for each in images]

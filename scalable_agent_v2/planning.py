@@ -33,6 +33,7 @@ from scalable_agent_v2.run_folder import RunFolder
 from scalable_agent_v2.schedules import Schedule
 
 DEFAULT_LEVEL = "explore_goal_locations_small"
+NETWORK_SETTINGS = ("agent", "torso", "core", "activation", "hidden_size", "value_torso")
 MAX_PHASES = 100_000
 _MULTI_TASK_LEVELS = ("sequential", "simultaneous")
 _SMALLEST_IMAGE_SIDE = {"small": 3, "shallow": 20, "nature": 36, "deep": 1}
@@ -63,7 +64,12 @@ def make_plan(given: Config) -> Plan:
     given = tidy_names(given)
     folder = RunFolder(Path(given.logdir or default_logdir(given)))
     stored = folder.read_config() if folder.has_run() else None
-    config = given if stored is None else _continue_run(given, stored, folder)
+    config = given if stored is None else continue_run(given, stored, folder)
+    if stored and (missing := set(folder.read_document()["python_factories"]) - set(given.factories)):
+        raise ConfigError(
+            f"A Python function made the task {missing.pop()}. Give it to train() again, or play "
+            "it with load_policy(). The command line can reach tasks that are named module:Id."
+        )
     config = _with_tasks(config.with_defaults({"logdir": str(folder.path)}))
     tasks = {name: find_task(name, config.factories) for name in task_names(config)}
     for task in tasks.values():
@@ -84,6 +90,8 @@ def make_plan(given: Config) -> Plan:
     config = _with_preset(config, preset, spec)
     _refuse_unused(given, config, spec)
     _refuse_too_large(config, spec, folder, is_new=stored is None)
+    if config.init_from and stored is None:
+        _refuse_other_network(config, spec, RunFolder(Path(config.init_from)))
     return Plan(config, tasks, spec, folder)
 
 
@@ -130,7 +138,7 @@ def file_name(name: str) -> str:
     return re.sub(r"[^\w-]+", "_", name)[:50].strip("_")
 
 
-def _continue_run(given: Config, stored: Config, folder: RunFolder) -> Config:
+def continue_run(given: Config, stored: Config, folder: RunFolder) -> Config:
     before = stored.given()
     clashes = [
         f"--{name}={as_typed(value)} (the run has "
@@ -262,6 +270,21 @@ def _refuse_unused(given: Config, config: Config, spec: spaces.SharedSpec) -> No
         )
     if trained := set(config.evaluation_tasks or ()) & {*config.tasks, config.probe_task}:
         raise ConfigError(f"{trained.pop()} is trained on; take it out of --evaluation_tasks.")
+
+
+def _refuse_other_network(config: Config, spec: spaces.SharedSpec, source: RunFolder) -> None:
+    if not source.has_run():
+        raise ConfigError(f"--init_from={source.path} holds no run. Give a run's folder.")
+    theirs = source.read_config()
+    for name in NETWORK_SETTINGS:
+        if (value := getattr(theirs, name)) != getattr(config, name):
+            raise ConfigError(f"--init_from={source.path} needs --{name}={as_typed(value)}.")
+    if _network_view(spec) != _network_view(source.read_spec()):
+        raise ConfigError(
+            f"--init_from={source.path} has a network for {_network_view(source.read_spec())}, but "
+            f"these tasks need {_network_view(spec)}. Name the same tasks in both runs; "
+            "--evaluation_tasks adds one without training on it."
+        )
 
 
 def _refuse_too_large(

@@ -44,6 +44,24 @@ class RunFolder:
     def summary(self) -> Path:
         return self.path / "summary.json"
 
+    @property
+    def transitions(self) -> Path:
+        """Samples of real and generated transitions, for the report."""
+        return self.path / "transitions.npz"
+
+    def is_finished(self) -> bool:
+        try:
+            summary = json.loads(self.summary.read_bytes())
+        except (OSError, ValueError):
+            return False
+        total = self.read_document()["total_environment_frames"]  # It may have been extended.
+        return bool(summary.get("finished") and summary["frames"] >= total)
+
+    def wait_until_free(self) -> None:
+        if self.path.is_dir():
+            with filelock.FileLock(self.path / _LOCK):
+                pass
+
     def has_run(self) -> bool:
         return os.path.isfile(self.path / "config.json")
 

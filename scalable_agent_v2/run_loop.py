@@ -16,7 +16,6 @@ from scalable_agent_v2.display import ProgressDisplay
 from scalable_agent_v2.errors import RunError, Stopped, TaskError
 from scalable_agent_v2.evaluation import Evaluator
 from scalable_agent_v2.planning import Plan
-from scalable_agent_v2.policies import restore_policy
 from scalable_agent_v2.report import write_report
 from scalable_agent_v2.run_folder import FORMAT, RunFolder, write_json
 from scalable_agent_v2.run_log import RunLog
@@ -34,7 +33,7 @@ def run(plan: Plan) -> dict[str, Any]:
     keras.utils.set_random_seed(config.seed)
     policy = module.make_policy(config, plan.spec)
     if config.init_from and not checkpoints.saved(plan.folder.checkpoints):
-        restore_policy(RunFolder(Path(config.init_from)), policy)
+        checkpoints.restore_policy(RunFolder(Path(config.init_from)), policy)
     with stop_on_signals() as stop, contextlib.ExitStack() as resources:
         agent = module.make_agent(plan, policy, stop)
         resources.callback(agent.close)
@@ -136,7 +135,7 @@ class _Loop:
         }
         write_json(plan.folder.summary, summary)
         if summary["finished"]:
-            write_report(plan.folder.path)
+            write_report(plan.folder.path, page_only=True)
         return summary
 
     def _next_evaluation(self) -> float:

@@ -12,8 +12,6 @@ from vizdoom import Button
 
 from scalable_agent_v2.environments.tasks import EnvironmentOptions, Task
 
-# These two pay in hundreds, which clipping would flatten.
-REWARD_SCALES = {"basic": 0.01, "health_gathering": 0.01}
 _ACTIONS = (
     [Button.MOVE_FORWARD],
     [Button.MOVE_BACKWARD],

@@ -52,8 +52,12 @@ def arrange(array: np.ndarray, leaf: Leaf, shared: Input) -> np.ndarray:
     for axis in (1, 2) if leaf.axes else ():
         old, new = array.shape[axis], shared.shape[axis - 1]
         if old != new:
-            array = array.take((2 * np.arange(new) + 1) * old // (2 * new), axis)
+            array = array.take(nearest_pixels(old, new), axis)
     return array
+
+
+def nearest_pixels(old_size: int, new_size: int) -> np.ndarray:
+    return (2 * np.arange(new_size) + 1) * old_size // (2 * new_size)
 
 
 @functools.lru_cache(maxsize=4096)

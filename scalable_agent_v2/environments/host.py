@@ -23,7 +23,7 @@ import numpy as np
 from scalable_agent_v2.environments import spaces
 from scalable_agent_v2.environments.batches import Batch, make_batch
 from scalable_agent_v2.environments.encoding import ActionDecoder, encode_observations
-from scalable_agent_v2.environments.tasks import EnvironmentOptions, Task
+from scalable_agent_v2.environments.tasks import EnvironmentOptions, Task, reward_scale_of
 from scalable_agent_v2.errors import ConfigError
 from scalable_agent_v2.structs import Episode, StepOutput
 
@@ -129,7 +129,7 @@ class Host:
         size = rows.stop - rows.start
         batch = make_batch(task, self._options, size, self._work.render)
         decode = ActionDecoder(self._spec.tasks[task.name].actions)
-        reward_scale = getattr(task.adapter, "REWARD_SCALES", {}).get(task.level, 1.0)
+        reward_scale = reward_scale_of(task.name)
         inputs = [array[rows] for array in self._step.observation]
         self._groups.append(_Group(task.name, rows, batch, decode, reward_scale, inputs))
         observations = batch.reset(self._random.integers(2**31 - 1, size=size).tolist())

@@ -38,6 +38,7 @@ class Leaf:
 
     path: tuple[str | int, ...]
     raw_shape: tuple[int, ...]
+    raw_dtype: str
     input: Input  # What it would be if the task were alone.
     axes: tuple[int, ...] = ()  # An image's axes, in the order height, width, channels.
     start: tuple[int, ...] = ()  # A categorical's lowest values.
@@ -109,12 +110,12 @@ def _leaves(space: spaces.Space[Any], path: tuple[str | int, ...]) -> Iterator[L
     elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
         categorical = Input("categorical", flat, "int32", classes=int(np.max(counts)))
-        yield Leaf(path, shape, categorical, start=tuple(np.ravel(space.start).tolist()))
+        yield Leaf(path, shape, str(space.dtype), categorical, start=tuple(np.ravel(space.start).tolist()))
     elif isinstance(space, spaces.MultiBinary):
-        yield Leaf(path, shape, Input("vector", flat, "uint8"))
+        yield Leaf(path, shape, str(space.dtype), Input("vector", flat, "uint8"))
     elif isinstance(space, spaces.Text):
         words = min(MAX_WORDS, max(1, (space.max_length + 1) // 2))
-        yield Leaf(path, (), Input("text", (words,), "int32"))
+        yield Leaf(path, (), "string", Input("text", (words,), "int32"))
     elif isinstance(space, spaces.Box):
         yield _box_leaf(space, path, shape)
     else:
@@ -132,10 +133,10 @@ def _box_leaf(space: spaces.Box, path: tuple[str | int, ...], shape: tuple[int, 
     scale = highest if is_bytes or is_pixels else 1.0
     axes = _image_axes(shape)
     if not axes:
-        return Leaf(path, shape, Input("vector", (int(np.prod(shape)),), dtype, scale))
+        return Leaf(path, shape, str(space.dtype), Input("vector", (int(np.prod(shape)),), dtype, scale))
     height, width, *channels = (shape[axis] for axis in axes)
     image = Input("image", (height, width, int(np.prod(channels))), dtype, scale)
-    return Leaf(path, shape, image, axes)
+    return Leaf(path, shape, str(space.dtype), image, axes)
 
 
 def _image_axes(shape: tuple[int, ...]) -> tuple[int, ...]:

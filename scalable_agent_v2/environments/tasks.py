@@ -83,6 +83,11 @@ def find_task(typed: str, factories: Mapping[str, Callable[[], Any]] | None = No
     return Task(name, family, level, kwargs)
 
 
+def reward_scale_of(task_name: str) -> float:
+    """These two pay in hundreds, which clipping would flatten."""
+    return 0.01 if task_name in ("doom/basic", "doom/health_gathering") else 1.0
+
+
 def require_engine(task: Task) -> None:
     engine = _ENGINES.get(task.family)
     if engine is None or importlib.util.find_spec(engine):

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 import dynamic_batching
-from scalable_agent_v2.agents.impala.model import ActorCritic
+from scalable_agent_v2.actor_critic import ActorCritic
 from scalable_agent_v2.distributions import num_parameters
 from scalable_agent_v2.environments.host import Assignment
 from scalable_agent_v2.environments.worker import Worker, close_all

@@ -16,7 +16,7 @@ from scalable_agent_v2.agents.impala import diagnostics, ewc
 from scalable_agent_v2.agents.impala.actor import ActingNetwork, Actors, Delivery, unroll_codec
 from scalable_agent_v2.agents.impala.clear import Batch, Mixer
 from scalable_agent_v2.agents.impala.learner import Learner, Scalars
-from scalable_agent_v2.agents.impala.model import ActorCritic
+from scalable_agent_v2.actor_critic import ActorCritic
 from scalable_agent_v2.planning import Plan
 from scalable_agent_v2.replay.reservoir import Reservoir
 from scalable_agent_v2.stepping import stateless_seed

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from scalable_agent_v2.agents.impala.model import ActorCritic
+from scalable_agent_v2.actor_critic import ActorCritic
 from scalable_agent_v2.distributions import action_distribution
 from scalable_agent_v2.structs import ActorOutput
 

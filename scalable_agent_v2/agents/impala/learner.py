@@ -5,7 +5,7 @@ import tensorflow as tf
 from scalable_agent_v2 import losses, optimizers, vtrace
 from scalable_agent_v2.agents.impala.clear import Batch
 from scalable_agent_v2.agents.impala.ewc import OnlineEwc
-from scalable_agent_v2.agents.impala.model import ActorCritic
+from scalable_agent_v2.actor_critic import ActorCritic
 from scalable_agent_v2.config import Config
 from scalable_agent_v2.distributions import action_distribution
 from scalable_agent_v2.environments.spaces import SharedSpec

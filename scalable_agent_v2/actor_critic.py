@@ -1,11 +1,11 @@
-"""IMPALA's network: an encoder, an LSTM or no core, and heads for the policy and the value."""
+"""The network of IMPALA and A2C: an encoder, an LSTM or no core, and heads for the policy and the value."""
 
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 from keras import layers
 
-from scalable_agent_v2 import distributions, networks, runtime
+from scalable_agent_v2 import distributions, networks
 from scalable_agent_v2.config import Config
 from scalable_agent_v2.environments.spaces import SharedSpec
 from scalable_agent_v2.stepping import step_signature
@@ -22,24 +22,32 @@ class Network(layers.Layer):  # type: ignore[misc]
     def __init__(self, config: Config, spec: SharedSpec) -> None:
         super().__init__(autocast=False)
         self._actions = spec.actions
-        self.encoder = networks.Encoder(spec.inputs, config.torso, runtime.precision_of(config))
+        self.encoder = networks.Encoder(spec.inputs, config)
+        self.value_encoder = None
+        if config.value_torso == "separate":
+            self.value_encoder = networks.Encoder(spec.inputs, config)
         self.core = networks.LSTM(networks.CORE_SIZE) if config.core == "lstm" else None
-        self.policy_head = distributions.PolicyHead(spec.actions)
-        self.baseline_head = networks.dense(1)
+        self.policy_head = distributions.PolicyHead(spec.actions, config.head_scale)
+        self.baseline_head = networks.dense(1, scale=config.head_scale)
         self.built = True
 
     def call(self, steps: StepOutput, last_actions: Any, core_state: Any) -> tuple[Predictions, Any]:
         """Takes [T, B] steps, and the actions that led to them."""
         # The encoder needs no order in time, so it sees T × B observations at once.
         flat = [tf.reshape(each, [-1, *each.shape[2:]]) for each in steps.observation]
-        encoded = self.encoder(flat)
-        x = features = tf.reshape(encoded, [steps.reward.shape[0], -1, encoded.shape[-1]])
+
+        def encode(encoder: networks.Encoder) -> tf.Tensor:
+            encoded = encoder(flat)
+            return tf.reshape(encoded, [steps.reward.shape[0], -1, encoded.shape[-1]])
+
+        x = features = encode(self.encoder)
         if self.core is not None:
             reward = tf.clip_by_value(steps.reward, -1.0, 1.0)[..., None]
             action = distributions.action_features(self._actions, last_actions)
             recent = tf.where(steps.is_first[..., None], 0.0, tf.concat([reward, action], axis=-1))
             x, core_state = self.core(tf.concat([x, recent], axis=-1), steps.is_first, core_state)
-        return Predictions(self.policy_head(x), self.baseline_head(x)[..., 0], features), core_state
+        baseline = self.baseline_head(x if self.value_encoder is None else encode(self.value_encoder))
+        return Predictions(self.policy_head(x), baseline[..., 0], features), core_state
 
 
 class ActorCritic:

@@ -1,0 +1,64 @@
+"""Writes report.html, and the tables and figures beside it."""
+
+import io
+import warnings
+from pathlib import Path
+
+import jinja2
+import matplotlib
+
+from scalable_agent_v2.report import figures, results, tables
+from scalable_agent_v2.report.collect import Collection
+from scalable_agent_v2.run_folder import write_atomically
+
+_NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+
+
+def write(collection: Collection, folder: Path, *, page_only: bool) -> Path:
+    measured = results.results_of(collection)
+    if not page_only:
+        write_atomically(folder / "results.csv", tables.as_csv(measured))
+        write_atomically(folder / "results.tex", tables.as_latex(measured))
+        (folder / "figures").mkdir(exist_ok=True)
+    pictures = []
+    with matplotlib.rc_context(figures.STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # Browsers have more fonts.
+        for name, caption, figure in figures.drawings(collection):
+            figure.savefig(svg := io.StringIO(), format="svg", metadata=_NO_METADATA)
+            pictures.append((svg.getvalue()[svg.getvalue().index("<svg") :], caption))
+            figure.set_layout_engine("none")  # It has been laid out, which is the slow part.
+            for suffix in () if page_only else ("pdf", "png"):
+                figure.savefig(folder / "figures" / f"{name}.{suffix}")
+    template = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
+    page = jinja2.Template(template, autoescape=True).render(
+        title=collection.title,
+        finding=results.finding(collection, measured),
+        table=tables.cells(measured),
+        notes=_notes(collection),
+        pictures=pictures,
+        commands=collection.commands,
+        versions=sorted({x for r in collection.runs for x in r.folder.read_document()["versions"].items()}),
+    )
+    write_atomically(folder / "report.html", page)
+    return folder / "report.html"
+
+
+def _notes(collection: Collection) -> list[str]:
+    runs = collection.runs
+    sizes = {r.condition: r.training[-1].get("memory_bytes") for r in runs if r.training}
+    listed = {
+        "Not finished, and counted only where no seed has finished": [
+            f"{run.condition} (seed {run.config.seed})" for run in runs if not run.is_finished
+        ],
+        "Not started": collection.missing,
+        "EWC is told the task boundaries, which the other methods are not. It is used by": [
+            run.condition for run in runs if run.config.ewc_cost
+        ],
+        "Evaluation cut some episodes at the cap in": [
+            row["task"] for run in runs for row in run.rows if row.get("capped_episodes")
+        ],
+        "Bytes of memory at the end, with any generator's weights": [
+            f"{condition} {size:,.0f}" for condition, size in sizes.items() if size
+        ],
+    }
+    return [f"{lead}: {'; '.join(dict.fromkeys(names))}." for lead, names in listed.items() if names]

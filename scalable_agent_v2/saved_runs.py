@@ -1,0 +1,40 @@
+"""Finds a saved run, and loads its network."""
+
+import dataclasses
+from pathlib import Path
+
+from scalable_agent_v2 import agents, runtime
+from scalable_agent_v2.config import Config
+from scalable_agent_v2.errors import ConfigError
+from scalable_agent_v2.planning import default_logdir, tidy_names
+from scalable_agent_v2.run_folder import RunFolder
+from scalable_agent_v2.structs import Policy
+
+
+def find_run(given: Config) -> RunFolder:
+    """Returns `logdir`, or else the one run under runs/ that has the given settings."""
+    if given.logdir:
+        (folder := RunFolder(Path(given.logdir))).read_document()
+        return folder
+    given = tidy_names(given)
+    if (folder := RunFolder(Path(default_logdir(given)))).has_run():
+        return folder
+    wanted = given.learning_settings().items()
+    folders = [RunFolder(path.parent) for path in sorted(Path("runs").glob("*/config.json"))]
+    matches = [each for each in folders if all(x in each.read_config().given().items() for x in wanted)]
+    if len(matches) != 1:
+        names = "".join(f"\n  --logdir={each.path}" for each in matches[:20])
+        raise ConfigError(
+            f"{len(matches)} runs under runs/ have these settings. Name one with --logdir.{names}"
+        )
+    return matches[0]
+
+
+def load_network(folder: RunFolder, config: Config | None = None) -> tuple[Policy, int]:
+    """Returns the policy of the newest checkpoint, and its frame. The run may still be going."""
+    config = config or dataclasses.replace(folder.read_config(), precision="float32")
+    runtime.start_tensorflow_for(config)
+    from scalable_agent_v2 import checkpoints  # It loads TensorFlow, which must start quietly.
+
+    policy = agents.module_of(config.agent).make_policy(config, folder.read_spec())
+    return policy, checkpoints.restore_policy(folder, policy).frames

@@ -1,0 +1,34 @@
+"""The program of one run of a study. Its settings come as a line of JSON on standard input."""
+
+import json
+import os
+import signal
+import sys
+import threading
+from pathlib import Path
+
+from scalable_agent_v2.config import Config
+from scalable_agent_v2.errors import ConfigError, RunError
+from scalable_agent_v2.run_folder import RunFolder
+from scalable_agent_v2.training import train
+
+
+def _stop_with_parent() -> None:
+    os.read(0, 1)  # Returns when the study closes the pipe, or dies.
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def main() -> None:
+    config = Config(**json.loads(sys.stdin.readline()))
+    threading.Thread(target=_stop_with_parent, daemon=True).start()
+    folder = RunFolder(Path(config.logdir))
+    folder.wait_until_free()  # Another study may share this run, or a killed one still be saving.
+    try:
+        if not folder.is_finished():
+            train(config)
+    except (ConfigError, RunError, OSError, KeyboardInterrupt) as error:
+        sys.exit(str(error))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,132 @@
+"""Runs a study's jobs side by side, and reports on them."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from tabulate import tabulate
+from tqdm import tqdm
+
+from scalable_agent_v2 import limits, runtime
+from scalable_agent_v2.config import Config
+from scalable_agent_v2.errors import RunError
+from scalable_agent_v2.planning import file_name
+from scalable_agent_v2.report import write_report
+from scalable_agent_v2.report.collect import MANIFEST, command_line
+from scalable_agent_v2.run_folder import FORMAT, write_json
+from scalable_agent_v2.study.jobs import Job, find_study, list_jobs
+
+# Agent steps a second on one core, to the nearest power of three or so.
+_TYPICAL_SPEEDS = {"mlp": 15_000, "small": 12_000, "shallow": 1_000, "nature": 400, "deep": 80}
+_TYPICAL_UPDATES_A_SECOND = 400
+
+
+def run_study(
+    study: str | None,
+    given: Config,
+    *,
+    seeds: int,
+    shard: tuple[int, int] = (0, 1),
+    parallel_runs: int | None = None,
+    dry_run: bool = False,
+) -> None:
+    name, definition = find_study(study)
+    root = Path(given.logdir or "runs")
+    jobs = list_jobs(definition, given, root, seeds)
+    distinct = list({job.config.logdir: job for job in jobs}.values())
+    own = distinct[shard[0] :: shard[1]]
+    waiting = [job for job in own if not job.folder.is_finished()]
+    slots = parallel_runs or limits.runs_at_once(runtime.usable_cores())
+    if dry_run:
+        states = ["to run" if job in waiting else "finished" for job in own]
+        rows = [(j.condition, j.config.seed, j.folder.path, s) for j, s in zip(own, states, strict=True)]
+        print(tabulate(rows, ["condition", "seed", "folder", "state"], disable_numparse=True))
+    print(f"Study {name}: {len(own)} runs, {len(own) - len(waiting)} of them finished.")
+    print(_estimate(waiting, distinct, slots), flush=True)
+    if dry_run:
+        return
+    folder = root / (file_name(name) or "study")
+    folder.mkdir(parents=True, exist_ok=True)
+    command = command_line({"mode": "study", "study": study, "seeds": seeds, **given.given()})
+    runs = [{"condition": job.condition, "folder": job.folder.path.name} for job in jobs]
+    write_json(folder / MANIFEST, {"format": FORMAT, "name": name, "command": command, "runs": runs})
+    failures = _run_all(waiting, slots)
+    print(f"Report: {write_report(folder)}")
+    if failures:
+        lines = "".join(f"\n  {failure}" for failure in failures)
+        raise RunError(f"{len(failures)} runs failed. The same command tries them again.{lines}")
+
+
+def _estimate(waiting: Sequence[Job], jobs: Sequence[Job], slots: int) -> str:
+    done = [job.folder.summary for job in jobs if job.folder.is_finished()]
+    speeds = [json.loads(path.read_bytes())["frames_per_second"] for path in done]
+    seconds = disk = 0.0
+    for config, spec in ((job.plan.config, job.plan.spec) for job in waiting):
+        typical = _TYPICAL_SPEEDS.get(config.torso, 1_000) * config.num_action_repeats
+        speed = sum(speeds) / len(speeds) if speeds else typical
+        seconds += 15 + config.total_environment_frames / speed
+        disk += 30e6 + 3 * limits.least_replay_bytes(config, spec)
+    duration = tqdm.format_interval(seconds / max(min(slots, len(waiting)), 1))
+    source = "its finished runs" if speeds else "typical speeds"
+    return (
+        f"Roughly {duration} with {slots} at once, going by {source}, "
+        f"and {tqdm.format_sizeof(disk, 'B')} of disk."
+    )
+
+
+def _run_all(jobs: Sequence[Job], slots: int) -> list[str]:
+    """Returns a line for each run that failed."""
+    waiting, failures = list(reversed(jobs)), []
+    running: dict[subprocess.Popen[bytes], Job] = {}
+    total, done = sum(job.plan.config.total_environment_frames for job in jobs), 0
+    try:
+        with tqdm(total=total, unit=" frames", unit_scale=True, smoothing=0, disable=None) as bar:
+            while waiting or running:
+                while waiting and len(running) < slots:
+                    job = waiting.pop()
+                    running[_start(job)] = job
+                time.sleep(0.5)
+                for process in [each for each in running if each.poll() is not None]:
+                    job = running.pop(process)
+                    process.communicate()
+                    done += job.plan.config.total_environment_frames
+                    line = f"{job.condition}, seed {job.config.seed}"
+                    if process.returncode:
+                        last = _log(job).read_text(errors="replace").strip().rpartition("\n")[2]
+                        line += f" failed with status {process.returncode}: {last} ({_log(job)})"
+                        failures.append(line)
+                    bar.write(f"[{len(jobs) - len(waiting) - len(running)}/{len(jobs)}] {line}")
+                    sys.stdout.flush()
+                if not bar.disable:
+                    bar.update(done + sum(job.folder.last_frame() for job in running.values()) - bar.n)
+    finally:
+        for process in running:
+            process.terminate()  # Each saves first.
+        for process in running:
+            process.communicate()
+    return failures
+
+
+def _start(job: Job) -> "subprocess.Popen[bytes]":
+    job.folder.path.mkdir(exist_ok=True)
+    with _log(job).open("ab") as log:
+        process = subprocess.Popen(
+            [sys.executable, "-m", "scalable_agent_v2.study.one_run"],
+            stdin=subprocess.PIPE,
+            stdout=log,
+            stderr=log,
+            process_group=0,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+        )
+    assert process.stdin is not None
+    process.stdin.write(json.dumps({"threads_per_op": 1} | job.config.given()).encode() + b"\n")
+    process.stdin.flush()
+    return process
+
+
+def _log(job: Job) -> Path:
+    return job.folder.path / "output.log"
