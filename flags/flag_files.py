@@ -32,7 +32,9 @@ def _find(name: str) -> Path:
         return path.absolute()
     if name.lower() in preset_names():
         return _PRESETS / f"{name.lower()}.flags"
-    raise ConfigError(f"--flagfile={name} is no file and no preset. {suggest(name, preset_names())}")
+    raise ConfigError(
+        f"--flagfile={name} is no file and no preset. {suggest(name, preset_names())}"
+    )
 
 
 def _flags_in(path: Path) -> Iterator[str]:
@@ -42,5 +44,7 @@ def _flags_in(path: Path) -> Iterator[str]:
             continue
         match = re.fullmatch(r"""(--?[\w-]+)(?:\s*[=\s]\s*(["']?)(.*)\2)?""", line)
         if match is None or (not match[2] and re.search(r"\s--\w", match[3] or "")):
-            raise ConfigError(f"Line {number} of {path} is not one flag, --name=value: {line[:80]!r}")
+            raise ConfigError(
+                f"Line {number} of {path} is not one flag, --name=value: {line[:80]!r}"
+            )
         yield match[1] if match[3] is None else f"{match[1]}={match[3]}"

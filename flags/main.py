@@ -65,7 +65,9 @@ def _run(command: Command, config: Config) -> None:
         from scalable_agent_v2.report import write_report
 
         if unused := set(config.given()) - {"logdir"}:
-            raise ConfigError(f"--{unused.pop()} would have no effect. A report needs --logdir alone.")
+            raise ConfigError(
+                f"--{unused.pop()} would have no effect. A report needs --logdir alone."
+            )
         print(f"Report: {write_report(Path(config.logdir or 'runs'))}")
     else:
         from scalable_agent_v2.study import run_study

@@ -8,7 +8,7 @@ from keras import layers
 from scalable_agent_v2 import distributions, networks
 from scalable_agent_v2.config import Config
 from scalable_agent_v2.environments.spaces import SharedSpec
-from scalable_agent_v2.stepping import step_signature
+from scalable_agent_v2.stepping import blank_step
 from scalable_agent_v2.structs import ActorOutput, AgentOutput, StepOutput
 
 
@@ -31,7 +31,9 @@ class Network(layers.Layer):  # type: ignore[misc]
         self.baseline_head = networks.dense(1, scale=config.head_scale)
         self.built = True
 
-    def call(self, steps: StepOutput, last_actions: Any, core_state: Any) -> tuple[Predictions, Any]:
+    def call(
+        self, steps: StepOutput, last_actions: Any, core_state: Any
+    ) -> tuple[Predictions, Any]:
         """Takes [T, B] steps, and the actions that led to them."""
         # The encoder needs no order in time, so it sees T × B observations at once.
         flat = [tf.reshape(each, [-1, *each.shape[2:]]) for each in steps.observation]
@@ -46,7 +48,9 @@ class Network(layers.Layer):  # type: ignore[misc]
             action = distributions.action_features(self._actions, last_actions)
             recent = tf.where(steps.is_first[..., None], 0.0, tf.concat([reward, action], axis=-1))
             x, core_state = self.core(tf.concat([x, recent], axis=-1), steps.is_first, core_state)
-        baseline = self.baseline_head(x if self.value_encoder is None else encode(self.value_encoder))
+        baseline = self.baseline_head(
+            x if self.value_encoder is None else encode(self.value_encoder)
+        )
         return Predictions(self.policy_head(x), baseline[..., 0], features), core_state
 
 
@@ -56,8 +60,7 @@ class ActorCritic:
     def __init__(self, config: Config, spec: SharedSpec) -> None:
         self.actions = spec.actions
         self.network = Network(config, spec)
-        blank = tf.nest.map_structure(lambda s: tf.zeros(s.shape, s.dtype), step_signature(spec, 1))
-        self.infer(blank, self.initial_state(1))  # Creates the variables.
+        self.infer(blank_step(spec, 2), self.initial_state(2))  # Creates the variables.
         self.variables = networks.variables_of(self.network)
 
     def initial_state(self, batch_size: int | tf.Tensor) -> tuple[tf.Tensor, ...]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from scalable_agent_v2.errors import ConfigError
 from scalable_agent_v2.options import (
+    AGENTS,
     boolean,
     choice,
     integer,
@@ -20,6 +21,7 @@ from scalable_agent_v2.options import (
 
 TASKS, NETWORK, LEARNING = "Tasks", "Network", "Learning"
 MEMORY, EVALUATION, EXECUTION = "Against forgetting", "Evaluation", "Execution"
+OFF_POLICY, GENERATIVE = "DQN and TD3", "Generative replay"
 _FRAMES = integer(1, 10**15)
 _COST = number(0, 1e9)
 
@@ -63,7 +65,7 @@ class Config:
     level_cache_path: str = option(TASKS, path,
         "Folder for DeepMind Lab's compiled levels.", learning=False)
 
-    agent: str = option(NETWORK, choice("impala"), "The algorithm: impala.")
+    agent: str = option(NETWORK, choice(*AGENTS), "impala, dqn, a2c or td3.")
     torso: str = option(NETWORK,
         choice("auto", "mlp", "small", "nature", "shallow", "deep", or_import=True),
         "auto, mlp, small, nature, shallow, deep, or module:Class (Keras or Sonnet).")
@@ -72,17 +74,19 @@ class Config:
         "Of the built-in torsos: relu, leaky_relu, tanh or mish.")
     hidden_size: int = option(NETWORK, integer(1, 8192), "Units in each of mlp's two layers.")
     value_torso: str = option(NETWORK, choice("shared", "separate"),
-        "shared with the policy, or separate. A separate one has no LSTM.")
+        "shared with the policy, or separate. A separate one has no LSTM.", agents="impala a2c")
     head_scale: float = option(NETWORK, number(0, 100),
         "Scales the first weights of the policy's and the value's last layer.")
     init_from: str = option(NETWORK, path, "A run whose weights this run starts from.")
 
     seed: int = option(LEARNING, integer(0, 2**31 - 1), "Seeds weights, actions and worlds.")
-    batch_size: int = option(LEARNING, integer(1, 16384), "Unrolls in an update.")
+    batch_size: int = option(LEARNING, integer(1, 16384), "Unrolls in an update.",
+        agents="impala dqn td3")
     unroll_length: int = option(LEARNING, integer(1, 10000), "Agent steps in an unroll.")
     discounting: float = option(LEARNING, number(0, 1), "Discount for each agent step.")
-    entropy_cost: float = option(LEARNING, _COST, "Weight of the entropy bonus.")
-    baseline_cost: float = option(LEARNING, _COST, "Weight of the value loss.")
+    entropy_cost: float = option(LEARNING, _COST, "Weight of the entropy bonus.",
+        agents="impala a2c")
+    baseline_cost: float = option(LEARNING, _COST, "Weight of the value loss.", agents="impala a2c")
     reward_scale: float = option(LEARNING, number(0, 1e9, above=True),
         "Multiplies rewards before clipping. Reported returns stay raw.")
     reward_clipping: str = option(LEARNING, choice("abs_one", "soft_asymmetric", "none"),
@@ -96,22 +100,61 @@ class Config:
     epsilon: float = option(LEARNING, number(0, 1e6, above=True), "The optimizer's epsilon.")
     max_gradient_norm: float = option(LEARNING, _COST, "Clips the gradient's norm. 0 is off.")
     actor_update_period: int = option(LEARNING, integer(1, 10**9),
-        "Updates between refreshes of the acting network.")
+        "Updates between refreshes of the acting network.", agents="impala")
     target_update_period: int = option(LEARNING, integer(1, 10**9),
-        "Updates between refreshes of the network that values are bootstrapped from.")
+        "Updates between refreshes of the network that values are bootstrapped from.",
+        agents="impala dqn td3")
     target_tau: float = option(LEARNING, number(0, 1, above=True),
-        "How far a refresh moves that network. With a period of 1, 1 means no slow network.")
+        "How far a refresh moves that network. With a period of 1, 1 means no slow network.",
+        agents="impala dqn td3")
 
     replay_ratio: float = option(MEMORY, number(0, 1),
-        "Share of each batch that is replayed. Default: 0.5 for sequential, else 0.")
+        "Share of each batch that is replayed. Default: 0.5 for sequential, else 0.",
+        agents="impala")
     replay_capacity_frames: int = option(MEMORY, _FRAMES,
-        "Size of the reservoir. Default: half of the run's frames.")
-    policy_cloning_cost: float = option(MEMORY, _COST, "Weight of CLEAR's policy cloning.")
-    value_cloning_cost: float = option(MEMORY, _COST, "Weight of CLEAR's value cloning.")
+        "Size of the replay. IMPALA's default: half of the run's frames.", agents="impala dqn td3")
+    policy_cloning_cost: float = option(MEMORY, _COST, "Weight of CLEAR's policy cloning.",
+        agents="impala")
+    value_cloning_cost: float = option(MEMORY, _COST, "Weight of CLEAR's value cloning.",
+        agents="impala")
     ewc_cost: float = option(MEMORY, _COST,
-        "Weight of online EWC, which is told where phases end. 0 is off.")
+        "Weight of online EWC, which is told where phases end. 0 is off.", agents="impala")
     ewc_decay: float = option(MEMORY, number(0, 1),
-        "Share of EWC's older importances that is kept at a phase's end.")
+        "Share of EWC's older importances that is kept at a phase's end.", agents="impala")
+
+    replay: str = option(OFF_POLICY,
+        choice("uniform", "reservoir", "proportional", "rank", "greedy", "gan", "generative"),
+        "uniform, reservoir, proportional, rank, greedy, gan or generative.", agents="dqn td3")
+    priority_exponent: float = option(OFF_POLICY, number(0, 10),
+        "Prioritized replay's α.", agents="dqn td3")
+    importance_exponent: float = option(OFF_POLICY, number(0, 1),
+        "Prioritized replay's first β, which rises to 1. 0 is no weights.", agents="dqn td3")
+    n_step: int = option(OFF_POLICY, integer(1, 1000),
+        "Steps of real reward in a target.", agents="dqn td3")
+    updates_per_step: float = option(OFF_POLICY, number(0, 100, above=True),
+        "Updates for each agent step.", agents="dqn td3")
+    warmup_frames: int = option(OFF_POLICY, integer(0, 10**15),
+        "Frames of random play before the first update.", agents="dqn td3")
+    exploration_frames: int = option(OFF_POLICY, _FRAMES,
+        "Frames over which DQN's ε falls from 1.", agents="dqn")
+    final_epsilon: float = option(OFF_POLICY, number(0, 1), "Where DQN's ε stays.", agents="dqn")
+    exploration: str = option(OFF_POLICY, choice("gaussian", "ou"),
+        "TD3's noise: gaussian, or ou (Ornstein-Uhlenbeck).", agents="td3")
+    exploration_std: float = option(OFF_POLICY, number(0, 100),
+        "Deviation of that noise, where actions span ±1.", agents="td3")
+    target_noise_std: float = option(OFF_POLICY, number(0, 100),
+        "Deviation of the noise that smooths TD3's targets.", agents="td3")
+    policy_delay: int = option(OFF_POLICY, integer(1, 1000),
+        "Updates of TD3's critics for each of its actor.", agents="td3")
+
+    gan_data: str = option(GENERATIVE, choice("whole", "sample"),
+        "The GAN sees the whole buffer, or a sample of it.", agents="dqn td3")
+    best_episode: str = option(GENERATIVE, choice("none", "return", "goal"),
+        "Also feeds the GAN the best episode so far: none, return or goal.", agents="dqn td3")
+    goal: tuple[float, ...] = option(GENERATIVE, list_of(number(-1e30, 1e30)),
+        "The first numbers of the state that the best episode ends nearest to.", agents="dqn td3")
+    best_episode_returns: tuple[float, ...] = option(GENERATIVE, list_of(number(-1e30, 1e30)),
+        "Ranges of return that can be best: low,high,low,high.", agents="dqn td3")
 
     evaluations_per_phase: int = option(EVALUATION, integer(0, 10000),
         "Evaluations of every task in a phase; the last is at its end. 0 is off.", learning=False)
@@ -127,7 +170,7 @@ class Config:
         "The run's folder. Default: runs/<agent>-<level>-<seed>-<hash of the flags>.",
         learning=False)
     num_actors: int = option(EXECUTION, integer(1, 1024),
-        "Actors. Each has one process for its environments.", learning=False)
+        "Actors. Each has one process for its environments.", learning=False, agents="impala")
     environments_per_actor: int = option(EXECUTION, integer(1, 4096),
         "Environments that an actor steps at once.", learning=False)
     deterministic: bool = option(EXECUTION, boolean,
@@ -160,7 +203,10 @@ class Config:
         return {name: value for name, value in values.items() if value is not None}
 
     def with_defaults(self, defaults: Mapping[str, Any]) -> "Config":
-        return Config(**{**defaults, **self.given()}, factories=self.factories)
+        """Defaults that belong to other agents are left out."""
+        agent = self.agent or defaults.get("agent") or "impala"
+        own = {k: value for k, value in defaults.items() if agent in FIELDS[k].metadata["agents"]}
+        return Config(**{**own, **self.given()}, factories=self.factories)
 
     def learning_settings(self) -> dict[str, Any]:
         return {k: value for k, value in self.given().items() if FIELDS[k].metadata["learning"]}
@@ -172,5 +218,5 @@ FIELDS = {field.name: field for field in dataclasses.fields(Config) if field.met
 def as_typed(value: Any) -> str:
     """Returns a setting's value as it is written after a flag's equals sign."""
     if isinstance(value, tuple | list):
-        return ", ".join(map(str, value)) if isinstance(value[0], int) else ",".join(value)
+        return ",".join(value) if isinstance(value[0], str) else ", ".join(map(str, value))
     return str(value).lower() if isinstance(value, bool) else str(value)

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from scalable_agent_v2.tracing import trace
 from scalable_agent_v2 import presets, runtime
 from scalable_agent_v2.environments.host import Assignment
 from scalable_agent_v2.environments.tasks import EnvironmentOptions, Task
@@ -18,6 +17,7 @@ from scalable_agent_v2.environments.worker import Worker, close_all
 from scalable_agent_v2.planning import Plan
 from scalable_agent_v2.stepping import GraphEnvironments, stateless_seed, step_signature
 from scalable_agent_v2.structs import Episode, Policy, StepOutput
+from scalable_agent_v2.tracing import trace
 
 _MAX_WORKERS = 8
 _MAX_ENVIRONMENTS = {"dmlab": 1, "doom": 4, "atari": 8}  # In one worker. Others have 32.
@@ -103,7 +103,9 @@ def _trace_playing(policy: Policy, environments: GraphEnvironments) -> Any:
             return is_playing, seed + [0, 1], step, state
 
         start = True, seed, step, policy.initial_state(tf.shape(step.reward)[0])
-        return tf.while_loop(lambda is_playing, *_: is_playing, act, start, parallel_iterations=1)[0]
+        return tf.while_loop(lambda is_playing, *_: is_playing, act, start, parallel_iterations=1)[
+            0
+        ]
 
     signature = tf.TensorSpec([], tf.int32), environments.signature, tf.TensorSpec([2], tf.int32)
     return trace(play_out, *signature)

@@ -13,7 +13,11 @@ def export_run(given: Config, destination: str | None = None) -> Path:
     folder = find_run(given)
     continue_run(tidy_names(given), folder.read_config(), folder)  # Refuses other settings.
     path = Path(destination) if destination else folder.path / "export"
-    if path.exists() and not (path / "saved_model.pb").exists() and (path.is_file() or os.listdir(path)):
+    if (
+        path.exists()
+        and not (path / "saved_model.pb").exists()
+        and (path.is_file() or os.listdir(path))
+    ):
         raise ConfigError(f"{path} holds other files. Give an empty folder as --export_path.")
     policy, _ = load_network(folder)
     from scalable_agent_v2.saved_model import write_saved_model  # It loads TensorFlow.

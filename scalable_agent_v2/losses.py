@@ -6,6 +6,9 @@ Each is a sum over time and batch. `weights`, [T, B], is 1 at the steps that cou
 import tensorflow as tf
 from tensorflow_probability import distributions as tfd
 
+from scalable_agent_v2.config import Config
+from scalable_agent_v2.structs import StepOutput
+
 
 def policy_gradient_loss(log_probs: tf.Tensor, advantages: tf.Tensor) -> tf.Tensor:
     """-Σ log π(a) × advantage; both are [T, B]."""
@@ -51,6 +54,20 @@ def compute_baseline_loss(advantages: tf.Tensor) -> tf.Tensor:
 def compute_entropy_loss(logits: tf.Tensor) -> tf.Tensor:
     """`entropy_loss` of a softmax policy."""
     return entropy_loss(tfd.Categorical(tf.cast(logits, tf.float32)))
+
+
+def rewards_and_discounts(
+    steps: StepOutput, values: tf.Tensor, config: Config
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns r_t and γ_t, [T, B], from T + 1 steps and their values.
+
+    An episode's last observation is a step without loss. It pays its own value and ends, so a
+    time limit bootstraps from it, and no trace reaches into the next episode.
+    """
+    rewards = clip_rewards(steps.reward[1:] * config.reward_scale, config.reward_clipping)
+    is_last = steps.is_last[:-1]
+    discounts = tf.where(is_last | steps.terminated[1:], 0.0, config.discounting)
+    return tf.where(is_last, tf.stop_gradient(values[:-1]), rewards), discounts
 
 
 def clip_rewards(rewards: tf.Tensor, method: str) -> tf.Tensor:

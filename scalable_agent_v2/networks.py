@@ -90,10 +90,10 @@ class OwnTorso(layers.Layer):  # type: ignore[misc]
         return tf.reshape(self.torso(inputs), [-1, self._width])
 
 
-def variables_of(model: layers.Layer) -> list[tf.Variable]:
+def variables_of(*models: layers.Layer) -> list[tf.Variable]:
     """Returns TensorFlow's own variables, Sonnet's too: Keras does not see those."""
-    variables = [weight.value for weight in model.weights]
-    for layer in model._flatten_layers():
+    variables = [weight.value for model in models for weight in model.weights]
+    for layer in (layer for model in models for layer in model._flatten_layers()):
         for value in vars(layer).values():
             if isinstance(value, tf.Module) and not isinstance(value, layers.Layer):
                 variables += tf.Module.variables.fget(value)

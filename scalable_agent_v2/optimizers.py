@@ -30,15 +30,18 @@ def checked_and_clipped(
 ) -> tuple[list[tf.Tensor], tf.Tensor]:
     """Also returns the norm before clipping. If that is not finite, it raises and returns nothing.
 
+    XLA cannot raise: there the gradients become zeros, and the caller must `check_finite`.
     A `max_norm` of 0 is no limit.
     """
     gradients = [tf.convert_to_tensor(gradient) for gradient in gradients]
-    norm = tf.debugging.check_numerics(tf.linalg.global_norm(gradients), NOT_FINITE)
-    if not max_norm:
-        with tf.control_dependencies([norm]):
-            return [tf.identity(gradient) for gradient in gradients], norm
-    scale = max_norm / tf.maximum(norm, max_norm)
-    return [gradient * scale for gradient in gradients], norm
+    norm = check_finite(tf.linalg.global_norm(gradients))
+    scale = max_norm / tf.maximum(norm, max_norm) if max_norm else 1.0
+    scale = tf.where(tf.math.is_finite(norm), scale, 0.0)
+    return [tf.math.multiply_no_nan(gradient, scale) for gradient in gradients], norm
+
+
+def check_finite(norm: tf.Tensor) -> tf.Tensor:
+    return tf.debugging.check_numerics(norm, NOT_FINITE)
 
 
 def _slots(variables: Sequence[tf.Variable], value: float) -> list[tf.Variable]:
@@ -72,17 +75,19 @@ class RMSProp:
 class Adam:
     """Kingma and Ba (2015), with their β₁ and β₂."""
 
-    BETA1, BETA2 = 0.9, 0.999
+    BETA2 = 0.999
 
-    def __init__(self, variables: Sequence[tf.Variable], *, epsilon: float) -> None:
-        self._variables, self._epsilon = variables, epsilon
+    def __init__(
+        self, variables: Sequence[tf.Variable], *, epsilon: float, beta1: float = 0.9
+    ) -> None:
+        self._variables, self._epsilon, self._beta1 = variables, epsilon, beta1
         self._means, self._mean_squares = _slots(variables, 0.0), _slots(variables, 0.0)
         self._count = tf.Variable(0, dtype=tf.int64, trainable=False)
         self.state = [*self._means, *self._mean_squares, self._count]
 
     def apply(self, gradients: Sequence[tf.Tensor], learning_rate: tf.Tensor) -> None:
         count = tf.cast(self._count.assign_add(1), tf.float32)
-        powers = {"beta1_power": self.BETA1**count, "beta2_power": self.BETA2**count}
+        powers = {"beta1_power": self._beta1**count, "beta2_power": self.BETA2**count}
         slots = zip(self._variables, self._means, self._mean_squares, gradients, strict=True)
         for variable, mean, mean_square, gradient in slots:
             tf.raw_ops.ResourceApplyAdam(
@@ -90,7 +95,7 @@ class Adam:
                 m=mean.handle,
                 v=mean_square.handle,
                 lr=learning_rate,
-                beta1=self.BETA1,
+                beta1=self._beta1,
                 beta2=self.BETA2,
                 epsilon=self._epsilon,
                 grad=gradient,

@@ -12,13 +12,17 @@ from typing import Any
 
 from scalable_agent_v2.errors import ConfigError, suggest
 
+AGENTS = ("impala", "dqn", "a2c", "td3")
 MAX_FILE_BYTES = 2**20  # Of a flag file or a study.
 Parser = Callable[[Any], Any]  # Raises ValueError with what a right value looks like.
 
 
-def option(group: str, parse: Parser, text: str, *, learning: bool = True) -> Any:
+def option(
+    group: str, parse: Parser, text: str, *, learning: bool = True, agents: str = " ".join(AGENTS)
+) -> Any:
     """Returns a field that is None until given. `learning` ones cannot change on resume."""
-    metadata = {"group": group, "parse": parse, "help": text, "learning": learning}
+    metadata: dict[str, Any] = {"group": group, "parse": parse, "help": text, "learning": learning}
+    metadata["agents"] = agents.split()
     return dataclasses.field(default=None, metadata=metadata)
 
 

@@ -1,9 +1,13 @@
 """Defaults for each kind of task. A setting that is given always wins."""
 
+import dataclasses
 from typing import Any
 
+from scalable_agent_v2 import runtime
+from scalable_agent_v2.config import Config
 from scalable_agent_v2.environments.spaces import SharedSpec
 from scalable_agent_v2.environments.tasks import Task
+from scalable_agent_v2.errors import ConfigError
 
 COMMON: dict[str, Any] = {
     "agent": "impala",
@@ -38,7 +42,7 @@ PAPER_CLONING = {"policy_cloning_cost": 0.01, "value_cloning_cost": 0.005}
 
 # `total_environment_frames` is for one task alone; a list of tasks runs for two cycles.
 # `environments` is the number that the actors share between them.
-PRESETS: dict[str, dict[str, Any]] = {
+BY_KIND: dict[str, dict[str, Any]] = {
     "minatar": {
         "frames_per_task": 800_000,
         "total_environment_frames": 2_000_000,
@@ -128,6 +132,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "unroll_length": 16,
         "learning_rate": 0.002,
         "entropy_cost": 0.001,
+        "activation": "tanh",
+        "value_torso": "separate",
         "reward_scale": 0.1,
         "reward_clipping": "none",
         "max_episode_frames": 10_000,
@@ -141,10 +147,105 @@ PRESETS: dict[str, dict[str, Any]] = {
         "learning_rate": 0.002,
         "discounting": 0.95,
         "entropy_cost": 0.0,
+        "activation": "tanh",
+        "value_torso": "separate",
         "reward_scale": 0.1,
         "reward_clipping": "none",
         "max_episode_frames": 10_000,
     },
+}
+
+_OFF_POLICY: dict[str, Any] = {
+    "replay": "uniform",
+    "replay_capacity_frames": 100_000,
+    "total_environment_frames": 100_000,
+    "frames_per_task": 50_000,
+    "warmup_frames": 1000,
+    "reward_scale": 1.0,
+}
+_DQN_ON_IMAGES: dict[str, Any] = {
+    "total_environment_frames": 10_000_000,
+    "frames_per_task": 2_000_000,
+    "replay_capacity_frames": 400_000,
+    "warmup_frames": 20_000,
+    "exploration_frames": 1_000_000,
+    "learning_rate": 0.0001,
+    "target_update_period": 500,
+    "updates_per_step": 0.125,
+    "batch_size": 32,
+    "checkpoint_seconds": 600.0,
+}
+# On top of the kind's: by agent, then by agent and kind, then by agent and task.
+BY_AGENT: dict[str, dict[str, Any]] = {
+    "dqn": {
+        **_OFF_POLICY,
+        "environments": 8,
+        "unroll_length": 8,
+        "batch_size": 64,
+        "hidden_size": 128,
+        "activation": "relu",
+        "optimizer": "adam",
+        "learning_rate": 0.001,
+        "max_gradient_norm": 10.0,
+        "n_step": 3,
+        "updates_per_step": 0.25,
+        "target_update_period": 100,
+        "exploration_frames": 10_000,
+        "final_epsilon": 0.05,
+    },
+    **{f"dqn {kind}": _DQN_ON_IMAGES for kind in ("atari", "doom", "images")},
+    "dqn minatar": {
+        "total_environment_frames": 1_000_000,
+        "frames_per_task": 200_000,
+        "environments": 32,
+        "activation": "leaky_relu",
+        "warmup_frames": 5000,
+        "exploration_frames": 50_000,
+        "updates_per_step": 0.0625,
+    },
+    "dqn dmlab": {**_DQN_ON_IMAGES, "core": "none"},
+    "a2c": {
+        "environments": 32,
+        "unroll_length": 8,
+        "entropy_cost": 0.01,
+        "max_gradient_norm": 0.5,
+    },
+    "a2c discrete": {"entropy_cost": 0.001},
+    "a2c continuous": {"total_environment_frames": 1_000_000, "entropy_cost": 0.0},
+    "td3": {
+        **_OFF_POLICY,
+        "environments": 4,
+        "unroll_length": 8,
+        "batch_size": 128,
+        "activation": "relu",
+        "learning_rate": 0.002,
+        "discounting": 0.99,
+        "max_gradient_norm": 0.0,
+        "n_step": 1,
+        "updates_per_step": 1.0,
+        "target_tau": 0.02,
+        "exploration": "ou",
+        "exploration_std": 0.5,
+        "target_noise_std": 0.2,
+        "policy_delay": 2,
+    },
+    "td3 Pendulum-v1": {"total_environment_frames": 20_000, "discounting": 0.98},
+    "td3 MountainCarContinuous-v0": {
+        "total_environment_frames": 50_000,
+        "warmup_frames": 5000,
+        "updates_per_step": 0.5,
+    },
+}
+BY_REPLAY: dict[str, dict[str, Any]] = {  # The exponents are Schaul et al.'s.
+    "proportional": {"priority_exponent": 0.6, "importance_exponent": 0.4},
+    "rank": {"priority_exponent": 0.7, "importance_exponent": 0.5},
+    "gan": {
+        "replay_capacity_frames": 256,
+        "n_step": 1,
+        "gan_data": "whole",
+        "best_episode": "none",
+    },
+    "generative": {"replay_capacity_frames": 256, "n_step": 1},
 }
 
 # Episodes in an ordinary evaluation and in the last one, by task or by family.
@@ -164,15 +265,68 @@ def default_episodes(task: Task, *, final: bool) -> int:
     return last if final else ordinary
 
 
-def preset_for_spaces(spec: SharedSpec) -> str:
-    """Names the preset for tasks that belong to no one suite."""
+def kind_of_spaces(spec: SharedSpec) -> str:
+    """Names the kind of tasks that belong to no one suite."""
     if any(each.kind == "image" for each in spec.inputs):
         return "images"
     return "continuous" if spec.actions.kind == "continuous" else "discrete"
 
 
-def automatic_torso(spec: SharedSpec) -> str:
+def _automatic_torso(spec: SharedSpec) -> str:
     sides = [min(each.shape[:2]) for each in spec.inputs if each.kind == "image"]
     if not sides:
         return "mlp"
     return "nature" if min(sides) >= 36 else "shallow" if min(sides) >= 20 else "small"
+
+
+def fill_in(config: Config, kind: str, spec: SharedSpec) -> Config:
+    """Gives a value to each setting that the run uses and that has none."""
+    defaults = COMMON | BY_KIND[kind]
+    for key in (config.agent, f"{config.agent} {kind}", f"{config.agent} {config.level_name}"):
+        defaults |= BY_AGENT.get(key, {})
+    defaults |= BY_REPLAY.get(config.replay, {})
+    environments = defaults.pop("environments", None)
+    cloning = {name: defaults.pop(name, cost) for name, cost in PAPER_CLONING.items()}
+    torso = defaults.pop("torso", _automatic_torso(spec))
+    config = config.with_defaults(_with_schedule(defaults, config))
+
+    later = dict(OPTIMIZERS[config.optimizer])
+    if config.replay_ratio:
+        half, unroll = (
+            config.total_environment_frames // 2,
+            config.unroll_length * config.num_action_repeats,
+        )
+        later |= cloning | {"replay_capacity_frames": max(half, unroll)}
+    if config.ewc_cost:
+        later["ewc_decay"] = 0.9
+    if environments is not None:
+        actors = 1
+        if config.agent == "impala":
+            actors = config.num_actors or max(2, min(runtime.usable_cores() - 1, 8))
+        elif config.level_name == "simultaneous":
+            environments += -environments % len(config.tasks)
+        later |= {"num_actors": actors, "environments_per_actor": -(-environments // actors)}
+    if config.torso in (None, "auto"):
+        config = dataclasses.replace(config, torso=torso)
+    return config.with_defaults(later)
+
+
+def _with_schedule(defaults: dict[str, Any], config: Config) -> dict[str, Any]:
+    defaults = defaults | {"replay_ratio": 0.5 if config.level_name == "sequential" else 0.0}
+    if config.level_name not in ("sequential", "simultaneous"):
+        evaluations = 0 if config.level_name == "dmlab30" else 10
+        return defaults | {"frames_per_task": None, "evaluations_per_phase": evaluations}
+    # Both kinds of list share one preset, since each is the other's control.
+    lengths = config.frames_per_task or (defaults["frames_per_task"],)
+    if len(lengths) not in (1, len(config.tasks)):
+        raise ConfigError(
+            f"--frames_per_task has {len(lengths)} numbers for {len(config.tasks)} tasks; "
+            "give one number, or one for each task."
+        )
+    cycle = sum(lengths) * len(config.tasks) // len(lengths)
+    return defaults | {
+        "total_environment_frames": 2 * cycle + lengths[0] * bool(config.probe_task),
+        "learning_rate_schedule": "constant",
+        "evaluations_per_phase": 4,
+        "probe_after_phases": len(config.tasks) if config.probe_task else None,
+    }

@@ -6,6 +6,7 @@ import importlib.metadata
 import json
 import os
 import platform
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -56,6 +57,12 @@ class RunFolder:
             return False
         total = self.read_document()["total_environment_frames"]  # It may have been extended.
         return bool(summary.get("finished") and summary["frames"] >= total)
+
+    def last_frame(self) -> int:
+        with contextlib.suppress(OSError), self.metrics.open("rb") as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - 2**14, 0))
+            return max(map(int, re.findall(rb'"frames": (\d+)', file.read())), default=0)
+        return 0
 
     def wait_until_free(self) -> None:
         if self.path.is_dir():
@@ -150,10 +157,10 @@ def write_json(path: Path, document: Mapping[str, Any]) -> None:
     write_atomically(path, json.dumps(document, indent=1, allow_nan=False) + "\n")
 
 
-def write_atomically(path: Path, text: str) -> None:
+def write_atomically(path: Path, content: str | bytes) -> None:
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
-        partial.write_text(text, encoding="utf-8")
+        partial.write_bytes(content if isinstance(content, bytes) else content.encode())
         sync(partial)
         partial.replace(path)
     finally:

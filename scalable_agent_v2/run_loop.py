@@ -128,10 +128,13 @@ class _Loop:
             "frames": self.frames,
             "seconds": round(seconds, 3),
             "frames_per_second": round(self.frames / max(seconds, 1e-3), 1),
-            "finished": self.frames >= plan.config.total_environment_frames and not self._stop.is_set(),
+            "finished": self.frames >= plan.config.total_environment_frames
+            and not self._stop.is_set(),
             "logdir": str(plan.folder.path),
             "seconds_since_start_in": {k: round(v, 3) for k, v in self._seconds_spent.items()},
-            "tasks": measures.summarize_tasks(measures.curves_of(self._log.evaluations), plan.schedule),
+            "tasks": measures.summarize_tasks(
+                measures.curves_of(self._log.evaluations), plan.schedule
+            ),
         }
         write_json(plan.folder.summary, summary)
         if summary["finished"]:
@@ -163,7 +166,9 @@ class _Loop:
             return
         with self._timed("logging"):
             metrics = {name: float(value) for name, value in self._metrics.items()}
-            metrics["frames_per_second"] = (now.frames - before.frames) / (now.seconds - before.seconds)
+            metrics["frames_per_second"] = (now.frames - before.frames) / (
+                now.seconds - before.seconds
+            )
             row = self._log.training(*now, metrics, self._episodes, self._agent.replay_shares())
             self._display.show(now.frames, row["episode_returns"])
         self._last_row, self._episodes, self._metrics = now, [], {}

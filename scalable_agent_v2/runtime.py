@@ -38,7 +38,9 @@ def start_tensorflow_for(config: Config) -> None:
     # Actors and the learner already run side by side; only spare cores go into single ops.
     spare = usable_cores() // 2 if config.torso in LARGE_TORSOS else 1
     # An actor holds a thread of the pool while its environments step.
-    start_tensorflow(config.threads_per_op or max(spare, 1), config.num_actors + usable_cores() + 1)
+    start_tensorflow(
+        config.threads_per_op or max(spare, 1), (config.num_actors or 1) + usable_cores() + 1
+    )
 
 
 def start_tensorflow(threads_per_op: int = 1, parallel_ops: int = 2) -> None:

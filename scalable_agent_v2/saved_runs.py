@@ -21,7 +21,9 @@ def find_run(given: Config) -> RunFolder:
         return folder
     wanted = given.learning_settings().items()
     folders = [RunFolder(path.parent) for path in sorted(Path("runs").glob("*/config.json"))]
-    matches = [each for each in folders if all(x in each.read_config().given().items() for x in wanted)]
+    matches = [
+        each for each in folders if all(x in each.read_config().given().items() for x in wanted)
+    ]
     if len(matches) != 1:
         names = "".join(f"\n  --logdir={each.path}" for each in matches[:20])
         raise ConfigError(

@@ -25,7 +25,11 @@ class Schedule:
 
     @classmethod
     def of(cls, config: Config) -> "Schedule":
-        tasks, lengths, total = config.tasks, config.frames_per_task, config.total_environment_frames
+        tasks, lengths, total = (
+            config.tasks,
+            config.frames_per_task,
+            config.total_environment_frames,
+        )
         if lengths is None:  # One task, or dmlab30: each stretch of tasks fills the run.
             lengths = (-(-total // len(tasks)),)
         if len(lengths) == 1:

@@ -1,6 +1,6 @@
 """Lets a TensorFlow graph step the environments in worker processes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,13 +8,22 @@ import tensorflow as tf
 
 from scalable_agent_v2.environments.spaces import SharedSpec
 from scalable_agent_v2.environments.worker import Worker
-from scalable_agent_v2.structs import Episode, StepOutput
+from scalable_agent_v2.structs import ActorOutput, Episode, StepOutput
 
 
 def step_signature(spec: SharedSpec, size: int | None) -> StepOutput:
     flag = tf.TensorSpec([size], tf.bool)
     observation = tuple(tf.TensorSpec([size, *each.shape], each.dtype) for each in spec.inputs)
     return StepOutput(tf.TensorSpec([size], tf.float32), flag, flag, flag, observation)
+
+
+def blank_step(spec: SharedSpec, size: int) -> StepOutput:
+    step: StepOutput = zeros_of(step_signature(spec, size))
+    return step
+
+
+def zeros_of(signature: Any) -> Any:
+    return tf.nest.map_structure(lambda each: tf.zeros(each.shape, each.dtype), signature)
 
 
 def with_rows(example: Any, size: int | None) -> Any:
@@ -51,6 +60,23 @@ class GraphEnvironments:
         for tensor, spec in zip(tensors, specs, strict=True):
             tensor.set_shape(spec.shape)
         return tf.nest.pack_sequence_as(self.signature, tensors[:-1]), tensors[-1]
+
+    def unroll(
+        self, index: Any, act: Callable[..., Any], start: tuple[StepOutput, Any, Any], length: int
+    ) -> tuple[ActorOutput, Any]:
+        """Plays inside the graph, with `act(step, state, time)`. Also returns the last state.
+
+        `start` is the first step, any example of an `AgentOutput`, and the first state.
+        """
+
+        def advance(before: Any, time: tf.Tensor) -> Any:
+            output, state = act(before[0], before[2], time)
+            return self.step(index, output.action)[0], output, state
+
+        later, outputs, states = tf.scan(advance, tf.range(length), start, parallel_iterations=1)
+        first, _, state = start
+        steps = tf.nest.map_structure(lambda x, rest: tf.concat([x[None], rest], 0), first, later)
+        return ActorOutput(state, steps, outputs), tuple(each[-1] for each in states)
 
     def collect(self, index: int) -> list[Episode]:
         """Returns the episodes that have ended since the last call."""

@@ -22,7 +22,9 @@ def trace(function: Callable[..., Any], *example: Any, held_threads: int = 1) ->
     if pool > held_threads and len(tf.config.list_logical_devices()) == 1:
         in_turn = "SINGLE_THREADED_EXECUTOR"
         executor = functools.partial(tf.experimental.function_executor_type, in_turn)
-    specs = [tf.TensorSpec(each.shape, tf.as_dtype(each.dtype)) for each in tf.nest.flatten(example)]
+    specs = [
+        tf.TensorSpec(each.shape, tf.as_dtype(each.dtype)) for each in tf.nest.flatten(example)
+    ]
     with executor():
         signature = tf.nest.pack_sequence_as(example, specs)
         traced = tf.function(function, autograph=False).get_concrete_function(*signature)

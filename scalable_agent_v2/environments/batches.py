@@ -44,7 +44,7 @@ class GymBatch:
         self.observation_space = self._environments[0].observation_space
         self.action_space = self._environments[0].action_space
         self._observations: list[Any] = []
-        self._is_last = [False] * size
+        self._is_last, self._shows_endings = [False] * size, options.shows_endings
 
     def reset(self, seeds: Sequence[int]) -> Sequence[Any]:
         seeded = zip(self._environments, seeds, strict=True)
@@ -59,10 +59,9 @@ class GymBatch:
                 continue
             if not is_last[i]:
                 observations[i], rewards[i], ended, timed_out, _ = environment.step(actions[i])
-                if not ended:
-                    is_last[i] = timed_out
+                terminated[i], is_last[i] = ended, ended or timed_out
+                if not ended or self._shows_endings:
                     continue
-                terminated[i] = True
             observations[i], is_first[i], is_last[i] = environment.reset()[0], True, False
         return RawSteps(observations, rewards, terminated, is_first, is_last)
 

@@ -73,6 +73,10 @@ class SharedSpec:
     actions: Actions
     tasks: Mapping[str, TaskSpec]
 
+    @property
+    def network_view(self) -> tuple[tuple[Input, ...], Actions]:
+        return self.inputs, self.actions
+
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "SharedSpec":
         """Reverses `dataclasses.asdict` and a trip through JSON."""
@@ -110,7 +114,9 @@ def _leaves(space: spaces.Space[Any], path: tuple[str | int, ...]) -> Iterator[L
     elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
         categorical = Input("categorical", flat, "int32", classes=int(np.max(counts)))
-        yield Leaf(path, shape, str(space.dtype), categorical, start=tuple(np.ravel(space.start).tolist()))
+        yield Leaf(
+            path, shape, str(space.dtype), categorical, start=tuple(np.ravel(space.start).tolist())
+        )
     elif isinstance(space, spaces.MultiBinary):
         yield Leaf(path, shape, str(space.dtype), Input("vector", flat, "uint8"))
     elif isinstance(space, spaces.Text):
@@ -133,7 +139,9 @@ def _box_leaf(space: spaces.Box, path: tuple[str | int, ...], shape: tuple[int, 
     scale = highest if is_bytes or is_pixels else 1.0
     axes = _image_axes(shape)
     if not axes:
-        return Leaf(path, shape, str(space.dtype), Input("vector", (int(np.prod(shape)),), dtype, scale))
+        return Leaf(
+            path, shape, str(space.dtype), Input("vector", (int(np.prod(shape)),), dtype, scale)
+        )
     height, width, *channels = (shape[axis] for axis in axes)
     image = Input("image", (height, width, int(np.prod(channels))), dtype, scale)
     return Leaf(path, shape, str(space.dtype), image, axes)

@@ -52,6 +52,7 @@ class EnvironmentOptions:
     dataset_path: str | None = None
     level_cache_path: str | None = None
     shares_network: bool = False  # The run has other tasks too.
+    shows_endings: bool = False  # An ending's last observation is a step, as a time limit's is.
     held_out: bool = False  # Test mode.
 
 

@@ -26,7 +26,13 @@ class FromPyEnvironment(gymnasium.Env[Any, Any]):
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         step = self._environment.step(np.asarray(action, self._environment.action_spec().dtype))
         is_last, goes_on = bool(step.is_last()), bool(step.discount > 0)
-        return step.observation, float(step.reward), is_last and not goes_on, is_last and goes_on, {}
+        return (
+            step.observation,
+            float(step.reward),
+            is_last and not goes_on,
+            is_last and goes_on,
+            {},
+        )
 
     def render(self) -> Any:
         return self._environment.render("rgb_array")

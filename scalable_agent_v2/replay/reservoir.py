@@ -40,7 +40,9 @@ class Reservoir:
         with self._storage():
             self._database = _open(path)
             self._database.execute("DELETE FROM unrolls WHERE id >= ?", [offered])
-            stored = np.fromiter(self._database.execute("SELECT id, key, task FROM unrolls"), _ENTRY)
+            stored = np.fromiter(
+                self._database.execute("SELECT id, key, task FROM unrolls"), _ENTRY
+            )
         self._size = min(len(stored), capacity)
         if self._size < min(offered, capacity):
             self.close()

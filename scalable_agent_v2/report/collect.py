@@ -71,10 +71,14 @@ class Collection:
 def collect(path: Path) -> Collection:
     if (path / MANIFEST).is_file():
         return _study(path)
-    found = [path / "config.json"] if RunFolder(path).has_run() else sorted(path.rglob("config.json"))
+    found = (
+        [path / "config.json"] if RunFolder(path).has_run() else sorted(path.rglob("config.json"))
+    )
     folders = [RunFolder(each.parent) for each in found if RunFolder(each.parent).metrics.exists()]
     if not folders:
-        raise ConfigError(f"There is no run in {path}. Give a run's or a study's folder as --logdir.")
+        raise ConfigError(
+            f"There is no run in {path}. Give a run's or a study's folder as --logdir."
+        )
     configs = [folder.read_config() for folder in folders]
     runs = list(map(Run, _names_by_difference(configs), folders, configs))
     commands = {run.condition: command_line(_reproducing(run.config)) for run in reversed(runs)}
@@ -94,7 +98,10 @@ def _study(path: Path) -> Collection:
     try:
         manifest = json.loads((path / MANIFEST).read_bytes())
         version, title, command = int(manifest["format"]), manifest["name"], manifest["command"]
-        entries = [(x["condition"], RunFolder(path.resolve().parent / x["folder"])) for x in manifest["runs"]]
+        entries = [
+            (x["condition"], RunFolder(path.resolve().parent / x["folder"]))
+            for x in manifest["runs"]
+        ]
     except (ValueError, KeyError, TypeError):
         raise ConfigError(f"{path / MANIFEST} is damaged. Running the study rewrites it.") from None
     if version > FORMAT:
@@ -106,11 +113,17 @@ def _study(path: Path) -> Collection:
 
 def _names_by_difference(configs: Sequence[Config]) -> list[str]:
     """Runs that differ in their seed alone share a name."""
-    names = [name for name, field in FIELDS.items() if field.metadata["learning"] and name != "seed"]
-    values = [tuple(getattr(c, name) for name in (*names, "total_environment_frames")) for c in configs]
+    names = [
+        name for name, field in FIELDS.items() if field.metadata["learning"] and name != "seed"
+    ]
+    values = [
+        tuple(getattr(c, name) for name in (*names, "total_environment_frames")) for c in configs
+    ]
     telling: list[int] = []
     for index in range(len(names) + 1):  # Keeps a setting only if it tells more runs apart.
-        before, after = ({tuple(v[i] for i in x) for v in values} for x in (telling, [*telling, index]))
+        before, after = (
+            {tuple(v[i] for i in x) for v in values} for x in (telling, [*telling, index])
+        )
         telling += [index] * (len(after) > len(before))
     names.append("total_environment_frames")
     return [

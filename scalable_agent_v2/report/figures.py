@@ -61,7 +61,9 @@ def _curves(collection: Collection) -> Drawing:
             if curves := [run.curves[task] for run in collection.runs_of(condition, task)]:
                 stretch = longest / max(curves[0].frames[-1], 1) if condition == SEPARATE else 1
                 lines[condition] = _band(axes, curves, index, stretch)
-        sequences = [r for r in collection.runs if task in r.curves and r.config.level_name == "sequential"]
+        sequences = [
+            r for r in collection.runs if task in r.curves and r.config.level_name == "sequential"
+        ]
         spans = {tuple(measures.training_spans(run.schedule, task)) for run in sequences}
         for start, end in spans.pop()[:_MAX_PHASES_DRAWN] if len(spans) == 1 else ():
             axes.axvspan(start, end, color="0.9", zorder=0, linewidth=0)
@@ -77,7 +79,11 @@ def _curves(collection: Collection) -> Drawing:
 
 
 def _phases(collection: Collection) -> Drawing | None:
-    shown = [c for c in collection.conditions if collection.runs_of(c)[0].config.level_name == "sequential"]
+    shown = [
+        c
+        for c in collection.conditions
+        if collection.runs_of(c)[0].config.level_name == "sequential"
+    ]
     if not (shown := shown[:_MAX_CONDITIONS_DRAWN]):
         return None
     figure, panels = _grid(shown, 2, 1.1 + 0.3 * len(collection.tasks), over_frames=False)
@@ -110,7 +116,9 @@ def _phases(collection: Collection) -> Drawing | None:
 
 def _replay_shares(collection: Collection) -> Drawing | None:
     logs = {
-        condition: [row for row in collection.runs_of(condition)[0].training if row.get("replay_shares")]
+        condition: [
+            row for row in collection.runs_of(condition)[0].training if row.get("replay_shares")
+        ]
         for condition in collection.conditions[:_MAX_CONDITIONS_DRAWN]
     }
     logs = {name: rows for name, rows in logs.items() if rows and len(rows[0]["replay_shares"]) > 1}
@@ -135,7 +143,10 @@ def _transitions(collection: Collection) -> Drawing | None:
         with np.load(path) as stored:
             dots = {
                 name: axes.scatter(*stored[name][:, :2].T, s=5, color=colour, marker=marker)
-                for name, colour, marker in (("generated", _COLOURS[3], "o"), ("real", _COLOURS[0], "x"))
+                for name, colour, marker in (
+                    ("generated", _COLOURS[3], "o"),
+                    ("real", _COLOURS[0], "x"),
+                )
             }
     _legend(figure, dots)
     caption = "The first two numbers of the latest real transitions, and of generated ones."
@@ -197,7 +208,9 @@ def _grid(
 def _legend(figure: Figure, entries: dict[str, Any]) -> None:
     labels = [_short(name) for name in entries]
     columns = max(1, int(figure.get_figwidth() * 12) // (max(map(len, labels), default=0) + 7))
-    figure.legend(entries.values(), labels, loc="outside lower center", ncols=columns, frameon=False)
+    figure.legend(
+        entries.values(), labels, loc="outside lower center", ncols=columns, frameon=False
+    )
 
 
 def _short(name: str) -> str:

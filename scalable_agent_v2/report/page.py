@@ -37,7 +37,9 @@ def write(collection: Collection, folder: Path, *, page_only: bool) -> Path:
         notes=_notes(collection),
         pictures=pictures,
         commands=collection.commands,
-        versions=sorted({x for r in collection.runs for x in r.folder.read_document()["versions"].items()}),
+        versions=sorted(
+            {x for r in collection.runs for x in r.folder.read_document()["versions"].items()}
+        ),
     )
     write_atomically(folder / "report.html", page)
     return folder / "report.html"
@@ -61,4 +63,6 @@ def _notes(collection: Collection) -> list[str]:
             f"{condition} {size:,.0f}" for condition, size in sizes.items() if size
         ],
     }
-    return [f"{lead}: {'; '.join(dict.fromkeys(names))}." for lead, names in listed.items() if names]
+    return [
+        f"{lead}: {'; '.join(dict.fromkeys(names))}." for lead, names in listed.items() if names
+    ]

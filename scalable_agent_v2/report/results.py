@@ -10,7 +10,13 @@ from scipy import stats
 from scalable_agent_v2 import measures
 from scalable_agent_v2.report.collect import SEPARATE, SIMULTANEOUS, Collection, Run
 
-MEASURES = ("final_return", "cumulative_return", "forgetting", "zero_shot_transfer", "forward_transfer")
+MEASURES = (
+    "final_return",
+    "cumulative_return",
+    "forgetting",
+    "zero_shot_transfer",
+    "forward_transfer",
+)
 
 
 class Estimate(NamedTuple):
@@ -52,7 +58,9 @@ def task_range(collection: Collection, task: str) -> tuple[float, float]:
     """Returns the mean return at frame 0, and the best condition's mean gain: one scale for all."""
     groups = [[r.curves[task] for r in collection.runs_of(c, task)] for c in collection.conditions]
     start = np.mean([curve.returns[0] for curves in groups for curve in curves])
-    return float(start), max(float(np.mean([c.gain for c in curves])) for curves in groups if curves)
+    return float(start), max(
+        float(np.mean([c.gain for c in curves])) for curves in groups if curves
+    )
 
 
 def results_of(collection: Collection) -> list[Result]:
@@ -62,10 +70,14 @@ def results_of(collection: Collection) -> list[Result]:
         for task in collection.tasks:
             separate = {r.config.seed: r.curves[task] for r in collection.runs_of(SEPARATE, task)}
             runs = collection.runs_of(condition, task)
-            each = [_measure(run, task, scales[task], separate.get(run.config.seed)) for run in runs]
+            each = [
+                _measure(run, task, scales[task], separate.get(run.config.seed)) for run in runs
+            ]
             columns = {m: [own[m] for own in each if own.get(m) is not None] for m in MEASURES}
             if runs:
-                found.append(Result(condition, task, {m: estimate(v) for m, v in columns.items() if v}))  # type: ignore[arg-type]
+                found.append(
+                    Result(condition, task, {m: estimate(v) for m, v in columns.items() if v})
+                )  # type: ignore[arg-type]
     return found
 
 

@@ -16,7 +16,9 @@ def cells(results: Sequence[Result]) -> list[list[str]]:
     table = [["condition", "task", "seeds", *(name.replace("_", " ") for name in shown)]]
     for condition, task, estimates in results:
         seeds = estimates["final_return"].seeds
-        table.append([condition, task, str(seeds), *(_cell(estimates.get(m), seeds) for m in shown)])
+        table.append(
+            [condition, task, str(seeds), *(_cell(estimates.get(m), seeds) for m in shown)]
+        )
     return table
 
 
@@ -45,4 +47,6 @@ def as_latex(results: Sequence[Result]) -> str:
     header, *rows = cells(results)
     table: str = tabulate(rows, header, "latex_booktabs", disable_numparse=True)
     # After a line break, LaTeX would read a leading [ or * as its argument.
-    return table.replace("\\\\\n", "\\\\\\relax\n").replace("\\midrule\n", "\\midrule\\relax\n") + "\n"
+    return (
+        table.replace("\\\\\n", "\\\\\\relax\n").replace("\\midrule\n", "\\midrule\\relax\n") + "\n"
+    )

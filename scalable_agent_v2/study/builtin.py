@@ -77,6 +77,31 @@ def _orders(base: Config) -> list[Condition]:
     ]
 
 
+def _generative(base: Config) -> list[Condition]:
+    # A reservoir of 2,400 of this task's transitions takes the bytes of our generator and buffer.
+    def memory(replay: str, size: int, **more: Any) -> Flags:
+        return {"replay": replay, "replay_capacity_frames": size, **more}
+
+    conditions = {
+        "generative": {"replay": "generative"},
+        "full replay": {"replay": "uniform"},
+        "ring of 2,048": memory("uniform", 2048),
+        "reservoir of 2,048": memory("reservoir", 2048),
+        "reservoir of equal bytes": memory("reservoir", 2400),
+        "ring of 256": memory("uniform", 256),
+        # An untrained Gaussian policy. TD3's own is evaluated without noise, and would stand still.
+        "random": {"agent": "a2c", "learning_rate": 0, "total_environment_frames": 10_000},
+        **{f"GAN of {size:,}": memory("gan", size) for size in (128, 256, 512, 1024, 2048)},
+        "GAN on samples": memory("gan", 256, gan_data="sample"),
+        # Standing still scores near 0, so the paper lets no such episode be the best.
+        "GAN with the best return": memory(
+            "gan", 256, best_episode="return", best_episode_returns=(-100, -10, 1e-9, 1e30)
+        ),
+        "GAN with the nearest end": memory("gan", 256, best_episode="goal", goal=(0.45,)),
+    }
+    return named(conditions)(base)
+
+
 _SEQUENCE: Flags = {"level_name": "sequential"}
 STUDIES = {
     "forgetting": Study(_SEQUENCE, _forgetting),
@@ -96,4 +121,30 @@ STUDIES = {
         ),
     ),
     "orders": Study(_SEQUENCE, _orders),
+    "priorities": Study(
+        {"agent": "dqn", "level_name": "Acrobot-v1"},
+        named(
+            {
+                **{x: {"replay": x} for x in ("uniform", "greedy", "proportional", "rank")},
+                "proportional, no weights": {"replay": "proportional", "importance_exponent": 0},
+                "rank, no weights": {"replay": "rank", "importance_exponent": 0},
+            }
+        ),
+    ),
+    "a2c": Study(
+        {"agent": "a2c", "level_name": "Pendulum-v1"},
+        named(
+            {
+                "default": {},
+                "no clipping": {"max_gradient_norm": 0},
+                "mish": {"activation": "mish"},
+                "entropy": {"entropy_cost": 0.01},
+            }
+        ),
+    ),
+    "dqn_forgetting": Study(
+        {"agent": "dqn", **_SEQUENCE},
+        named({"ring buffer": {"replay": "uniform"}, "reservoir": {"replay": "reservoir"}}),
+    ),
+    "generative": Study({"agent": "td3", "level_name": "MountainCarContinuous-v0"}, _generative),
 }

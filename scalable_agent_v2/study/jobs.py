@@ -63,7 +63,9 @@ def _given_on_top(conditions: list[Condition], given: dict[str, object]) -> list
     for flag in set(given) - {"tasks"}:  # A study may reorder the given tasks.
         if all(flag in own for _, own in conditions):
             if len({repr(own[flag]) for _, own in conditions}) > 1:
-                raise ConfigError(f"The study's conditions differ in --{flag}; leave that flag out.")
+                raise ConfigError(
+                    f"The study's conditions differ in --{flag}; leave that flag out."
+                )
             conditions = [Condition(name, own | {flag: given[flag]}) for name, own in conditions]
     return conditions
 

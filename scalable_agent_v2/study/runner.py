@@ -22,7 +22,6 @@ from scalable_agent_v2.study.jobs import Job, find_study, list_jobs
 
 # Agent steps a second on one core, to the nearest power of three or so.
 _TYPICAL_SPEEDS = {"mlp": 15_000, "small": 12_000, "shallow": 1_000, "nature": 400, "deep": 80}
-_TYPICAL_UPDATES_A_SECOND = 400
 
 
 def run_study(
@@ -43,7 +42,9 @@ def run_study(
     slots = parallel_runs or limits.runs_at_once(runtime.usable_cores())
     if dry_run:
         states = ["to run" if job in waiting else "finished" for job in own]
-        rows = [(j.condition, j.config.seed, j.folder.path, s) for j, s in zip(own, states, strict=True)]
+        rows = [
+            (j.condition, j.config.seed, j.folder.path, s) for j, s in zip(own, states, strict=True)
+        ]
         print(tabulate(rows, ["condition", "seed", "folder", "state"], disable_numparse=True))
     print(f"Study {name}: {len(own)} runs, {len(own) - len(waiting)} of them finished.")
     print(_estimate(waiting, distinct, slots), flush=True)
@@ -53,7 +54,9 @@ def run_study(
     folder.mkdir(parents=True, exist_ok=True)
     command = command_line({"mode": "study", "study": study, "seeds": seeds, **given.given()})
     runs = [{"condition": job.condition, "folder": job.folder.path.name} for job in jobs]
-    write_json(folder / MANIFEST, {"format": FORMAT, "name": name, "command": command, "runs": runs})
+    write_json(
+        folder / MANIFEST, {"format": FORMAT, "name": name, "command": command, "runs": runs}
+    )
     failures = _run_all(waiting, slots)
     print(f"Report: {write_report(folder)}")
     if failures:
@@ -66,7 +69,8 @@ def _estimate(waiting: Sequence[Job], jobs: Sequence[Job], slots: int) -> str:
     speeds = [json.loads(path.read_bytes())["frames_per_second"] for path in done]
     seconds = disk = 0.0
     for config, spec in ((job.plan.config, job.plan.spec) for job in waiting):
-        typical = _TYPICAL_SPEEDS.get(config.torso, 1_000) * config.num_action_repeats
+        typical: float = _TYPICAL_SPEEDS.get(config.torso, 1_000) * config.num_action_repeats
+        typical /= 1 + 20 * (config.updates_per_step or 0)
         speed = sum(speeds) / len(speeds) if speeds else typical
         seconds += 15 + config.total_environment_frames / speed
         disk += 30e6 + 3 * limits.least_replay_bytes(config, spec)
@@ -102,7 +106,9 @@ def _run_all(jobs: Sequence[Job], slots: int) -> list[str]:
                     bar.write(f"[{len(jobs) - len(waiting) - len(running)}/{len(jobs)}] {line}")
                     sys.stdout.flush()
                 if not bar.disable:
-                    bar.update(done + sum(job.folder.last_frame() for job in running.values()) - bar.n)
+                    bar.update(
+                        done + sum(job.folder.last_frame() for job in running.values()) - bar.n
+                    )
     finally:
         for process in running:
             process.terminate()  # Each saves first.

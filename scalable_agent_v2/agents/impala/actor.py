@@ -26,7 +26,9 @@ Delivery = tuple[Unrolls, list[Episode]]
 
 def unroll_codec(plan: Plan, policy: ActorCritic) -> UnrollCodec:
     def over(length: int, signature: Any) -> Any:
-        return tf.nest.map_structure(lambda s: tf.TensorSpec([length, *s.shape], s.dtype), signature)
+        return tf.nest.map_structure(
+            lambda s: tf.TensorSpec([length, *s.shape], s.dtype), signature
+        )
 
     actions, length = plan.spec.actions, plan.config.unroll_length
     answer = AgentOutput(
@@ -114,7 +116,9 @@ class Actors:
             index, self._environments.current(index), self._states[index], stateless_seed(*stream)
         )
         places = np.array([plan.task_places[name] for name in tasks])
-        unrolls = Unrolls(np.asarray(rows), places, np.asarray(frames), np.full(len(tasks), version))
+        unrolls = Unrolls(
+            np.asarray(rows), places, np.asarray(frames), np.full(len(tasks), version)
+        )
         return unrolls, self._environments.collect(index)
 
     def close(self) -> None:
@@ -127,18 +131,14 @@ class Actors:
     def _unroll(self, index: tf.Tensor, first: StepOutput, state: Any, seed: tf.Tensor) -> Any:
         config = self._plan.config
 
-        def act(before: Any, time: tf.Tensor) -> Any:
-            step, _, state = before
-            output, state = self._acting.policy.choose(self._infer(step, state), seed + [0, time])
-            return self._environments.step(index, output.action)[0], output, state
+        def act(step: StepOutput, state: Any, time: tf.Tensor) -> Any:
+            return self._acting.policy.choose(self._infer(step, state), seed + [0, time])
 
-        blank = tf.nest.map_structure(
+        answer = tf.nest.map_structure(
             lambda spec: tf.zeros([self._size, *spec.shape[2:]], spec.dtype),
             self._codec.signature.agent_outputs,
         )
-        times = tf.range(config.unroll_length)
-        later, outputs, states = tf.scan(act, times, (first, blank, state), parallel_iterations=1)
-        steps = tf.nest.map_structure(lambda x, rest: tf.concat([x[None], rest], 0), first, later)
-        frames = tf.math.count_nonzero(~steps.is_last[:-1], axis=0) * config.num_action_repeats
-        last_state = tuple(each[-1] for each in states)
-        return self._codec.pack(ActorOutput(state, steps, outputs)), frames, last_state
+        start = first, answer, state
+        unrolls, state = self._environments.unroll(index, act, start, config.unroll_length)
+        steps = tf.math.count_nonzero(~unrolls.env_outputs.is_last[:-1], axis=0)
+        return self._codec.pack(unrolls), steps * config.num_action_repeats, state

@@ -10,18 +10,18 @@ from contextlib import AbstractContextManager
 import numpy as np
 import tensorflow as tf
 
-from scalable_agent_v2.tracing import trace
 from scalable_agent_v2 import optimizers
+from scalable_agent_v2.actor_critic import ActorCritic
 from scalable_agent_v2.agents.impala import diagnostics, ewc
 from scalable_agent_v2.agents.impala.actor import ActingNetwork, Actors, Delivery, unroll_codec
 from scalable_agent_v2.agents.impala.clear import Batch, Mixer
 from scalable_agent_v2.agents.impala.learner import Learner, Scalars
-from scalable_agent_v2.actor_critic import ActorCritic
 from scalable_agent_v2.planning import Plan
 from scalable_agent_v2.replay.reservoir import Reservoir
 from scalable_agent_v2.stepping import stateless_seed
 from scalable_agent_v2.structs import Episode, Progress, Unrolls
 from scalable_agent_v2.target_updates import periodic_target_update, update_target_variables
+from scalable_agent_v2.tracing import trace
 
 
 class Impala:
@@ -97,7 +97,9 @@ class Impala:
 
     def _open_reservoir(self) -> Reservoir:
         config = self._plan.config
-        capacity = config.replay_capacity_frames // config.unroll_length // config.num_action_repeats
+        capacity = (
+            config.replay_capacity_frames // config.unroll_length // config.num_action_repeats
+        )
         return Reservoir(self._plan.folder.replay, capacity, int(self._updates) * config.batch_size)
 
     def _tell_ewc(self, online: ewc.OnlineEwc, batch: Batch, frame: int, new_frames: int) -> None:

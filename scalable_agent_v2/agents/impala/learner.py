@@ -3,9 +3,9 @@
 import tensorflow as tf
 
 from scalable_agent_v2 import losses, optimizers, vtrace
+from scalable_agent_v2.actor_critic import ActorCritic
 from scalable_agent_v2.agents.impala.clear import Batch
 from scalable_agent_v2.agents.impala.ewc import OnlineEwc
-from scalable_agent_v2.actor_critic import ActorCritic
 from scalable_agent_v2.config import Config
 from scalable_agent_v2.distributions import action_distribution
 from scalable_agent_v2.environments.spaces import SharedSpec
@@ -60,13 +60,8 @@ class Learner:
         log_rhos = log_probs - behaviour.log_prob(acted.action)
 
         values = (self.target.unroll(batch.unrolls) if self.target else predicted).baseline
-        rewards = losses.clip_rewards(steps.reward[1:] * config.reward_scale, config.reward_clipping)
-        # An episode's last observation is a step without loss. It pays its own value and ends,
-        # so a time limit bootstraps from it, and no trace reaches into the next episode.
-        is_last = steps.is_last[:-1]
-        rewards = tf.where(is_last, values[:-1], rewards)
-        discounts = tf.where(is_last | steps.terminated[1:], 0.0, config.discounting)
-        weights = included * tf.cast(~is_last, tf.float32)
+        rewards, discounts = losses.rewards_and_discounts(steps, values, config)
+        weights = included * tf.cast(~steps.is_last[:-1], tf.float32)
         vs, advantages = vtrace.from_importance_weights(
             log_rhos, discounts, rewards, values[:-1], bootstrap_value=values[-1]
         )

@@ -1,0 +1,46 @@
+"""Ludjen's (2021) optimal buffer: the best episode so far, which the GAN goes on seeing."""
+
+import collections
+from typing import Any
+
+import numpy as np
+
+from scalable_agent_v2.config import Config
+from scalable_agent_v2.replay.transitions import Origins
+
+MAX_STEPS = 10_000  # Of a longer episode, the last are kept.
+
+
+class BestEpisode:
+    def __init__(self, config: Config, state_width: int, row_width: int) -> None:
+        self._config, self._state_width = config, state_width
+        self.rows, self._score = np.zeros((0, row_width), np.float32), -np.inf
+        self._running: dict[int, collections.deque[np.ndarray]] = collections.defaultdict(
+            lambda: collections.deque(maxlen=MAX_STEPS)
+        )
+
+    def watch(self, rows: np.ndarray, origins: Origins) -> None:
+        if self._config.best_episode in (None, "none"):
+            return
+        for row, environment, ends in zip(
+            rows, origins.environments, origins.ends_episode, strict=True
+        ):
+            self._running[environment].append(row)
+            if ends:
+                episode = np.array(self._running.pop(environment))
+                if (score := self._judge(episode)) > self._score:
+                    self.rows, self._score = episode, score
+
+    def state(self) -> dict[str, Any]:
+        return {"best_rows": self.rows, "best_score": self._score}
+
+    def load(self, state: dict[str, Any]) -> None:
+        self.rows, self._score = state["best_rows"], float(state["best_score"])
+
+    def _judge(self, episode: np.ndarray) -> float:
+        if self._config.best_episode == "goal":
+            last_state = episode[-1, self._state_width :][: len(self._config.goal)]
+            return -float(np.linalg.norm(last_state - self._config.goal))
+        total = float(episode[:, 2 * self._state_width].sum())
+        ranges = np.reshape(self._config.best_episode_returns or (-np.inf, np.inf), (-1, 2))
+        return total if any(low <= total <= high for low, high in ranges) else -np.inf
