@@ -10,7 +10,7 @@ from scalable_agent_v2.actor_critic import ActorCritic
 from scalable_agent_v2.config import Config
 from scalable_agent_v2.environments.spaces import SharedSpec
 from scalable_agent_v2.stepping import blank_step
-from scalable_agent_v2.tracing import trace
+from scalable_agent_v2.tracing import has_gpu, trace
 
 
 def network_costs(config: Config, spec: SharedSpec, seconds: float) -> tuple[float, float]:
@@ -41,7 +41,7 @@ def network_costs(config: Config, spec: SharedSpec, seconds: float) -> tuple[flo
             tf.nest.flatten(traced(*inputs))[-1].numpy()
             calls += 1
         spent = max(time.process_time() - cpu_start, 0.0)
-        if tf.config.list_logical_devices("GPU"):
+        if has_gpu():
             spent = time.monotonic() - start
         return spent / (calls * length * size)
 

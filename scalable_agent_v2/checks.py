@@ -1,5 +1,6 @@
 """Refuses settings that do not fit together, or that would do nothing."""
 
+from scalable_agent_v2.cluster.layout import this_host
 from scalable_agent_v2.config import FIELDS, Config, as_typed
 from scalable_agent_v2.environments.spaces import SharedSpec
 from scalable_agent_v2.errors import ConfigError
@@ -49,6 +50,7 @@ def refuse_unused(given: Config, config: Config, spec: SharedSpec) -> None:
             config.replay in ("proportional", "rank"),
             "--replay=proportional or rank",
         ),
+        "learner_address tls_key": (config.has_actor_hosts, "--job_name=learner --task=0"),
         "gan_data best_episode": (config.replay == "gan", "--replay=gan"),
         "goal": (config.best_episode == "goal", "--best_episode=goal"),
         "best_episode_returns": (config.best_episode == "return", "--best_episode=return"),
@@ -76,6 +78,17 @@ def refuse_misfits(config: Config, spec: SharedSpec) -> None:
         raise ConfigError(f"{trained.pop()} is trained on; take it out of --evaluation_tasks.")
     if config.replay in ("gan", "generative"):
         _refuse_generative_misfits(config, spec)
+
+
+def refuse_cluster_misfits(config: Config) -> None:
+    if config.agent != "impala" and config.strategy not in ("auto", "one_device"):
+        raise ConfigError(f"--agent={config.agent} runs on one device; only impala uses more.")
+    if config.batch_size and config.batch_size % (hosts := this_host(config).of):
+        raise ConfigError(f"--batch_size={config.batch_size} must be a multiple of {hosts} hosts.")
+    if config.has_actor_hosts and (config.deterministic or config.strategy == "multi_worker"):
+        raise ConfigError("Actor hosts go with neither --deterministic nor multi_worker.")
+    if bool(config.tls_key) != bool(config.tls_certificate):
+        raise ConfigError("A learner needs --tls_certificate and --tls_key together.")
 
 
 def refuse_other_network(config: Config, spec: SharedSpec, source: RunFolder) -> None:

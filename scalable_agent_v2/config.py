@@ -21,7 +21,7 @@ from scalable_agent_v2.options import (
 
 TASKS, NETWORK, LEARNING = "Tasks", "Network", "Learning"
 MEMORY, EVALUATION, EXECUTION = "Against forgetting", "Evaluation", "Execution"
-OFF_POLICY, GENERATIVE = "DQN and TD3", "Generative replay"
+OFF_POLICY, GENERATIVE, CLUSTER = "DQN and TD3", "Generative replay", "Clusters"
 _FRAMES = integer(1, 10**15)
 _COST = number(0, 1e9)
 
@@ -80,8 +80,8 @@ class Config:
     init_from: str = option(NETWORK, path, "A run whose weights this run starts from.")
 
     seed: int = option(LEARNING, integer(0, 2**31 - 1), "Seeds weights, actions and worlds.")
-    batch_size: int = option(LEARNING, integer(1, 16384), "Unrolls in an update.",
-        agents="impala dqn td3")
+    batch_size: int = option(LEARNING, integer(1, 16384),
+        "Unrolls in an update; for dqn and td3, transitions.", agents="impala dqn td3")
     unroll_length: int = option(LEARNING, integer(1, 10000), "Agent steps in an unroll.")
     discounting: float = option(LEARNING, number(0, 1), "Discount for each agent step.")
     entropy_cost: float = option(LEARNING, _COST, "Weight of the entropy bonus.",
@@ -116,6 +116,9 @@ class Config:
     policy_cloning_cost: float = option(MEMORY, _COST, "Weight of CLEAR's policy cloning.",
         agents="impala")
     value_cloning_cost: float = option(MEMORY, _COST, "Weight of CLEAR's value cloning.",
+        agents="impala")
+    teacher_tau: float = option(MEMORY, number(0, 1),
+        "Clones a slow copy of the policy, which follows at this rate. 0 clones the stored policy.",
         agents="impala")
     ewc_cost: float = option(MEMORY, _COST,
         "Weight of online EWC, which is told where phases end. 0 is off.", agents="impala")
@@ -183,6 +186,19 @@ class Config:
         "Time between checkpoints.", learning=False)
     environment_timeout_seconds: float = option(EXECUTION, number(0, 1e6, above=True),
         "Time that an actor's environments may take to start, reset or step.", learning=False)
+
+    strategy: str = option(CLUSTER, choice("auto", "one_device", "mirrored", "multi_worker", "tpu"),
+        "auto (the local GPUs), one_device, mirrored, multi_worker or tpu.", learning=False)
+    job_name: str = option(CLUSTER, choice("learner", "actor"),
+        "learner, or actor for a host that only plays.", learning=False, agents="impala")
+    task: int = option(CLUSTER, integer(-1, 1023),
+        "An actor host's number. 0 makes a learner wait for such hosts; -1 has actors of its own.",
+        learning=False, agents="impala")
+    learner_address: str = option(CLUSTER, text,
+        "Where that learner listens. Default: localhost:8000.", learning=False, agents="impala")
+    tls_certificate: str = option(CLUSTER, path,
+        "The learner's certificate, which actors trust.", learning=False, agents="impala")
+    tls_key: str = option(CLUSTER, path, "Its private key.", learning=False, agents="impala")
     # fmt: on
 
     factories: Mapping[str, Callable[[], Any]] = dataclasses.field(default_factory=dict, repr=False)
@@ -196,6 +212,10 @@ class Config:
                 object.__setattr__(self, "factories", {**self.factories, **stripped})
                 object.__setattr__(self, name, tuple(stripped))
         parse_fields(self)
+
+    @property
+    def has_actor_hosts(self) -> bool:
+        return self.task is not None and self.task >= 0
 
     def given(self) -> dict[str, Any]:
         """Returns the settings that have a value."""

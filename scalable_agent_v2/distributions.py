@@ -22,7 +22,9 @@ class PolicyHead(layers.Layer):  # type: ignore[misc]
     def __init__(self, actions: Actions, scale: float) -> None:
         super().__init__()
         is_gaussian = actions.kind == "continuous"
-        self.linear = dense(actions.size if is_gaussian else num_parameters(actions), scale=scale)
+        size = actions.size if is_gaussian else num_parameters(actions)
+        # A mean far beyond the bounds makes all actions alike, and then nothing pulls it back.
+        self.linear = dense(size, "tanh" if is_gaussian and actions.high else None, scale=scale)
         self.log_std = self.add_weight((actions.size,), "zeros") if is_gaussian else None
 
     def call(self, features: tf.Tensor) -> tf.Tensor:

@@ -21,6 +21,10 @@ class TaskError(RunError):
         self.cause = cause
 
 
+class WorkerLost(TaskError):
+    """An environment's process died or hung. Another process may do better."""
+
+
 class Stopped(KeyboardInterrupt):
     """A signal stopped the work. Exit status 128 plus the signal's number."""
 

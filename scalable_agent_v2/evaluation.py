@@ -5,6 +5,7 @@ import queue
 import threading
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -76,9 +77,7 @@ class Evaluator:
                 # With oneDNN, one image can take thirty times as long as two: add an idle row.
                 counts = owed.tolist() + [0] * (len(owed) == 1)
                 work = Assignment([task] * len(counts), seed, counts, config.max_episode_frames)
-                self._workers[index].reset(self._plan.spec, self._options, work)
-                self._play_out(index, self._environments.current(index), stateless_seed(*seed))
-                played = self._environments.collect(index)
+                played = self._workers[index].surviving(partial(self._play_work, index, work))
                 owed -= np.bincount([each.environment for each in played], minlength=len(owed))
                 episodes += played
         finally:
@@ -91,6 +90,11 @@ class Evaluator:
                 *(task.name, config.max_episode_frames),
             )
         return episodes
+
+    def _play_work(self, index: int, work: Assignment) -> list[Episode]:
+        self._workers[index].reset(self._plan.spec, self._options, work)
+        self._play_out(index, self._environments.current(index), stateless_seed(*work.seed))
+        return self._environments.collect(index)
 
 
 def _trace_playing(policy: Policy, environments: GraphEnvironments) -> Any:

@@ -1,6 +1,5 @@
 """Export mode: writes a run's policy as a SavedModel."""
 
-import os
 from pathlib import Path
 
 from scalable_agent_v2.config import Config
@@ -16,7 +15,7 @@ def export_run(given: Config, destination: str | None = None) -> Path:
     if (
         path.exists()
         and not (path / "saved_model.pb").exists()
-        and (path.is_file() or os.listdir(path))
+        and (path.is_file() or any(path.iterdir()))
     ):
         raise ConfigError(f"{path} holds other files. Give an empty folder as --export_path.")
     policy, _ = load_network(folder)

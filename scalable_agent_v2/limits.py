@@ -45,7 +45,8 @@ def refuse_too_large(config: Config, spec: SharedSpec, folder: Path, *, is_new: 
         config.total_environment_frames > MAX_PHASES * np.mean(config.frames_per_task)
     ):
         raise ConfigError(f"The run has over {MAX_PHASES:,} phases; raise --frames_per_task.")
-    actors, length = config.num_actors or 1, config.unroll_length + 1
+    actors = 1 if config.has_actor_hosts else config.num_actors or 1
+    length = config.unroll_length + 1
     environments = actors * config.environments_per_actor
     learned = (config.batch_size or environments) * (2 if config.replay else length)
     # Copies in flight, and the learner's float activations.

@@ -36,11 +36,18 @@ def dense(units: int, activation: Any = None, scale: float = 1.0, **kwargs: Any)
     return layers.Dense(units, activation, kernel_initializer=initializer(scale), **kwargs)
 
 
+def activation_of(config: Config) -> Any:
+    if config.activation == "leaky_relu":  # Keras's slope is 0.2.
+        return functools.partial(tf.nn.leaky_relu, alpha=0.01)
+    return keras.activations.get(config.activation)
+
+
 def build_torso(name: str, shape: tuple[int, ...], config: Config, dtype: str) -> keras.Model:
     """Returns a built-in torso, which maps [N, *shape] to [N, features]."""
     x = inputs = keras.Input(shape, dtype=dtype)
     policy = "mixed_bfloat16" if dtype == "bfloat16" else dtype
-    activate = keras.activations.get(config.activation)
+    activate = activation_of(config)
+    activate = layers.Activation(activate, dtype=policy) if name == "deep" else activate
     convolution = functools.partial(layers.Conv2D, dtype=policy)
     if name == "mlp":
         widths = [config.hidden_size] * 2
@@ -156,15 +163,21 @@ class Instruction(layers.Layer):  # type: ignore[misc]
         self.lstm = LSTM(64)
 
     def call(self, words: tf.Tensor) -> tf.Tensor:
+        if tf.__internal__.get_enclosing_xla_context():  # XLA needs static shapes.
+            return self._read(words, words.shape[1])
         # A batch holds few different sentences, and they are far shorter than their padding.
         sentences, index = tf.raw_ops.UniqueV2(x=words, axis=[0])
         sentences.set_shape([None, words.shape[1]])
+        longest = tf.reduce_max(tf.math.count_nonzero(sentences, axis=1, dtype=tf.int32))
+        return tf.gather(self._read(sentences, tf.maximum(longest, 1)), index)
+
+    def _read(self, sentences: tf.Tensor, longest: int | tf.Tensor) -> tf.Tensor:
         lengths = tf.math.count_nonzero(sentences, axis=1, dtype=tf.int32)
-        by_time = tf.transpose(sentences[:, : tf.maximum(tf.reduce_max(lengths), 1)])
+        by_time = tf.transpose(sentences[:, :longest])
         state = self.lstm.initial_state(tf.shape(sentences)[0])
         outputs, _ = self.lstm(self.embedding(by_time), tf.zeros_like(by_time, tf.bool), state)
         is_last_word = tf.one_hot(lengths - 1, tf.shape(by_time)[0], axis=0)
-        return tf.gather(tf.reduce_sum(outputs * is_last_word[..., None], axis=0), index)
+        return tf.reduce_sum(outputs * is_last_word[..., None], axis=0)
 
 
 class LSTM(layers.Layer):  # type: ignore[misc]

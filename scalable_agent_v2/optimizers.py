@@ -86,7 +86,9 @@ class Adam:
         self.state = [*self._means, *self._mean_squares, self._count]
 
     def apply(self, gradients: Sequence[tf.Tensor], learning_rate: tf.Tensor) -> None:
-        count = tf.cast(self._count.assign_add(1), tf.float32)
+        # By its handle, as below, so that each replica of a strategy changes its own copy.
+        tf.raw_ops.AssignAddVariableOp(resource=self._count.handle, value=tf.constant(1, tf.int64))
+        count = tf.cast(self._count.read_value(), tf.float32)
         powers = {"beta1_power": self._beta1**count, "beta2_power": self.BETA2**count}
         slots = zip(self._variables, self._means, self._mean_squares, gradients, strict=True)
         for variable, mean, mean_square, gradient in slots:

@@ -97,6 +97,8 @@ def text(value: Any) -> str:
 
 
 def path(value: Any) -> str:
+    if re.match(r"\w+://", text(value)):
+        raise ValueError("give a path on a file system. Object stores cannot lock or rename.")
     return os.path.expanduser(text(value))
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from scalable_agent_v2 import checks, limits, presets
-from scalable_agent_v2.config import Config, as_typed
+from scalable_agent_v2.config import CLUSTER, FIELDS, Config, as_typed
 from scalable_agent_v2.environments import dmlab30, spaces
 from scalable_agent_v2.environments.tasks import (
     SUITES,
@@ -92,6 +92,7 @@ def _plan(given: Config, config: Config, folder: RunFolder, *, is_new: bool) -> 
     checks.refuse_other_actions(config.agent, spec)
     config = presets.fill_in(config, kind or presets.kind_of_spaces(spec), spec)
     checks.refuse_unused(given, config, spec)
+    checks.refuse_cluster_misfits(config)
     checks.refuse_misfits(config, spec)
     limits.refuse_too_large(config, spec, folder.path, is_new=is_new)
     if config.init_from and is_new:
@@ -155,7 +156,10 @@ def continue_run(given: Config, stored: Config, folder: RunFolder) -> Config:
             f"{folder.path} holds a run with other settings: {'; '.join(clashes)}. "
             "Leave these flags out to go on with it, or choose another --logdir."
         )
-    del before["logdir"]  # The folder may have been moved.
+    # The folder may have been moved, or the job's hosts changed.
+    before = {
+        k: v for k, v in before.items() if k != "logdir" and FIELDS[k].metadata["group"] != CLUSTER
+    }
     return dataclasses.replace(given.with_defaults(before), torso=stored.torso)
 
 

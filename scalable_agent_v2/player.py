@@ -39,7 +39,6 @@ class Player:
     ) -> None:
         config, size = plan.config, plan.config.environments_per_actor
         self._plan, self._state = plan, state
-        self._tasks: list[str] = []
         self._options = dataclasses.replace(plan.options, shows_endings=shows_endings)
         self._worker = Worker("actor 0", config.environment_timeout_seconds, stop)
         self._environments = GraphEnvironments([self._worker], step_signature(plan.spec, size))
@@ -55,19 +54,21 @@ class Player:
         self._unroll = trace(unroll, *example, held_threads=0)
 
     def play(self, frame: int) -> Played:
+        return self._worker.surviving(lambda: self._play(frame))
+
+    def close(self) -> None:
+        self._worker.close()
+
+    def _play(self, frame: int) -> Played:
         plan, config, size = self._plan, self._plan.config, self._plan.config.environments_per_actor
         middle = frame + size * config.unroll_length * config.num_action_repeats // 2
         tasks = plan.schedule.assign(middle, range(size), size)
-        if has_restarted := tasks != self._tasks:
+        if has_restarted := tasks != self._worker.tasks:
             work = Assignment([plan.tasks[name] for name in tasks], (config.seed, frame))
             self._worker.reset(plan.spec, self._options, work)
-            self._tasks = tasks
         first, seed = self._environments.current(0), stateless_seed(config.seed, frame)
         unrolls, self._state = self._unroll(first, self._state, seed, np.float32(frame))
         episodes = self._environments.collect(0)
         frames = int((~unrolls.env_outputs.is_last.numpy()[:-1]).sum()) * config.num_action_repeats
         places = np.array([plan.task_places[name] for name in tasks])
         return Played(unrolls, places, has_restarted, frames, episodes)
-
-    def close(self) -> None:
-        self._worker.close()

@@ -31,6 +31,7 @@ COMMON: dict[str, Any] = {
     "ewc_cost": 0.0,
     "deterministic": False,
     "precision": "auto",
+    "strategy": "auto",
     "checkpoint_seconds": 30.0,
     "environment_timeout_seconds": 120.0,
 }
@@ -38,7 +39,7 @@ OPTIMIZERS: dict[str, dict[str, Any]] = {
     "adam": {"epsilon": 1e-7},
     "rmsprop": {"decay": 0.99, "momentum": 0.0, "epsilon": 0.1},
 }
-PAPER_CLONING = {"policy_cloning_cost": 0.01, "value_cloning_cost": 0.005}
+PAPER_CLONING = {"policy_cloning_cost": 0.01, "value_cloning_cost": 0.005, "teacher_tau": 0.0}
 
 # `total_environment_frames` is for one task alone; a list of tasks runs for two cycles.
 # `environments` is the number that the actors share between them.
@@ -126,7 +127,7 @@ BY_KIND: dict[str, dict[str, Any]] = {
     },
     "discrete": {
         "frames_per_task": 250_000,
-        "total_environment_frames": 1_000_000,
+        "total_environment_frames": 500_000,
         "environments": 64,
         "batch_size": 16,
         "unroll_length": 16,
@@ -144,7 +145,7 @@ BY_KIND: dict[str, dict[str, Any]] = {
         "environments": 64,
         "batch_size": 16,
         "unroll_length": 16,
-        "learning_rate": 0.002,
+        "learning_rate": 0.001,
         "discounting": 0.95,
         "entropy_cost": 0.0,
         "activation": "tanh",

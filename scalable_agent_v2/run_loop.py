@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +13,7 @@ import tensorflow as tf
 
 from dynamic_batching.library import load_ops
 from scalable_agent_v2 import agents, checkpoints, measures, optimizers
+from scalable_agent_v2.cluster.hosts import Hosts, Order
 from scalable_agent_v2.display import ProgressDisplay
 from scalable_agent_v2.errors import RunError, Stopped, TaskError
 from scalable_agent_v2.evaluation import Evaluator
@@ -26,28 +28,56 @@ _SECONDS_BETWEEN_ROWS = 2.0
 
 
 def run(plan: Plan) -> dict[str, Any]:
-    """Trains to the plan's end, and returns the summary. The caller holds the folder's lock."""
+    """Trains to the plan's end, and returns the summary. The chief holds the folder's lock."""
     config, module = plan.config, agents.module_of(plan.config.agent)
-    if config.agent == "impala":
+    hosts = Hosts(config)
+    if config.agent == "impala" and not config.has_actor_hosts:
         load_ops()  # It may have to compile, which Ctrl-C should simply cut short.
     keras.utils.set_random_seed(config.seed)
     policy = module.make_policy(config, plan.spec)
     if config.init_from and not checkpoints.saved(plan.folder.checkpoints):
         checkpoints.restore_policy(RunFolder(Path(config.init_from)), policy)
-    with stop_on_signals() as stop, contextlib.ExitStack() as resources:
-        agent = module.make_agent(plan, policy, stop)
+    with stop_on_signals() as stop, hosts.losses_explained(), contextlib.ExitStack() as resources:
+        # Among many hosts, none may break off alone: they stop together, between updates.
+        agent = module.make_agent(plan, policy, stop if hosts.count == 1 else threading.Event())
         resources.callback(agent.close)
-        loop = _Loop(plan, policy, agent, stop, resources)
+        if hosts.number > 0:
+            return _follow(plan, policy, agent, hosts, stop)
+        loop = _Loop(plan, policy, agent, hosts, stop, resources)
         try:
             loop.run()
         except (Stopped, TaskError) as error:
+            if isinstance(error, TaskError) and hosts.count > 1:
+                raise  # The others may be in the middle of an update.
             loop.save()  # Neither can leave an update half done.
-            loop.summarize()
+            hosts.agree(Order.STOP, stop)
+            loop.summarize(is_finished=False)
             if isinstance(error, TaskError):
                 raise
             print(f"Saved at frame {loop.frames:,}. The same command goes on from there.")
             raise Stopped(stop.signal_number) from None
-        return loop.summarize()
+        hosts.agree(Order.FINISH, stop)
+        return loop.summarize(is_finished=True)
+
+
+def _follow(
+    plan: Plan, policy: Policy, agent: Agent, hosts: Hosts, stop: StopRequest
+) -> dict[str, Any]:
+    """The loop of every host but the chief."""
+    hosts.wait()  # For the chief to set a damaged checkpoint aside.
+    items = {"policy": policy.variables, **agent.checkpoint_items()}
+    clock = checkpoints.restore(plan.folder.checkpoints, items) or checkpoints.Clock()
+    with contextlib.closing(agent.train(clock.frames)) as steps:
+        while (order := hosts.agree(Order.NONE, stop)) != Order.FINISH:
+            if order == Order.STOP:
+                raise Stopped(stop.signal_number)
+            if order == Order.TRAIN:
+                next(steps)
+                continue
+            with agent.saving():
+                hosts.wait()  # Every share of the replay is on its disk,
+                hosts.wait()  # and now the checkpoint is too.
+    return {}
 
 
 class _Loop:
@@ -56,12 +86,15 @@ class _Loop:
         plan: Plan,
         policy: Policy,
         agent: Agent,
+        hosts: Hosts,
         stop: StopRequest,
         resources: contextlib.ExitStack,
     ) -> None:
         self._plan, self._policy, self._agent, self._stop = plan, policy, agent, stop
         self._items = {"policy": policy.variables, **agent.checkpoint_items()}
         restored = checkpoints.restore(plan.folder.checkpoints, self._items, set_aside_damaged=True)
+        self._hosts = hosts
+        hosts.wait()
         self.frames, seconds = restored or checkpoints.Clock()
         self._saved_frames = self.frames if restored else None
         plan.folder.write_config(plan.config, plan.spec)
@@ -101,6 +134,7 @@ class _Loop:
                     raise Stopped
                 if self.seconds - self._last_save.seconds >= config.checkpoint_seconds:
                     self.save()
+                self._hosts.agree(Order.TRAIN, self._stop)
                 progress = next(steps)
                 self.frames += progress.frames
                 self._episodes += progress.episodes
@@ -116,11 +150,14 @@ class _Loop:
             with self._timed("checkpoints"):
                 self._log.sync()
                 clock = checkpoints.Clock(self.frames, self.seconds)
+                self._hosts.agree(Order.SAVE, self._stop)
                 with self._agent.saving():
+                    self._hosts.wait()
                     checkpoints.save(self._plan.folder.checkpoints, self._items, clock)
+                    self._hosts.wait()
             self._saved_frames, self._last_save = self.frames, clock._replace(seconds=self.seconds)
 
-    def summarize(self) -> dict[str, Any]:
+    def summarize(self, *, is_finished: bool) -> dict[str, Any]:
         plan, seconds = self._plan, self._last_save.seconds
         summary = {
             "format": FORMAT,
@@ -128,8 +165,7 @@ class _Loop:
             "frames": self.frames,
             "seconds": round(seconds, 3),
             "frames_per_second": round(self.frames / max(seconds, 1e-3), 1),
-            "finished": self.frames >= plan.config.total_environment_frames
-            and not self._stop.is_set(),
+            "finished": is_finished,
             "logdir": str(plan.folder.path),
             "seconds_since_start_in": {k: round(v, 3) for k, v in self._seconds_spent.items()},
             "tasks": measures.summarize_tasks(
@@ -137,7 +173,7 @@ class _Loop:
             ),
         }
         write_json(plan.folder.summary, summary)
-        if summary["finished"]:
+        if is_finished:
             write_report(plan.folder.path, page_only=True)
         return summary
 

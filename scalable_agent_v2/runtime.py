@@ -38,9 +38,8 @@ def start_tensorflow_for(config: Config) -> None:
     # Actors and the learner already run side by side; only spare cores go into single ops.
     spare = usable_cores() // 2 if config.torso in LARGE_TORSOS else 1
     # An actor holds a thread of the pool while its environments step.
-    start_tensorflow(
-        config.threads_per_op or max(spare, 1), (config.num_actors or 1) + usable_cores() + 1
-    )
+    actors = 1 if config.has_actor_hosts else config.num_actors or 1
+    start_tensorflow(config.threads_per_op or max(spare, 1), actors + usable_cores() + 1)
 
 
 def start_tensorflow(threads_per_op: int = 1, parallel_ops: int = 2) -> None:
@@ -53,6 +52,8 @@ def start_tensorflow(threads_per_op: int = 1, parallel_ops: int = 2) -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")  # Our children exec at once.
     os.environ.setdefault("KERAS_BACKEND", "tensorflow")
     with _standard_error_hidden(), warnings.catch_warnings(action="ignore"):
         import tensorflow as tf
@@ -61,7 +62,7 @@ def start_tensorflow(threads_per_op: int = 1, parallel_ops: int = 2) -> None:
         with contextlib.suppress(RuntimeError):
             tf.config.threading.set_intra_op_parallelism_threads(threads_per_op)
             tf.config.threading.set_inter_op_parallelism_threads(parallel_ops)
-        tf.constant(0)  # Devices start here, with more notices.
+        tf.config.list_physical_devices()  # It looks for GPUs here, with more notices.
         from tensorflow_probability import distributions  # noqa: F401
 
 

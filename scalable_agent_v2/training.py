@@ -1,27 +1,46 @@
 """`train`: plans a run, starts TensorFlow, and hands over to the run loop."""
 
+import contextlib
 from typing import Any
 
 from scalable_agent_v2 import display, runtime
+from scalable_agent_v2.cluster.layout import this_host
 from scalable_agent_v2.config import Config
+from scalable_agent_v2.errors import ConfigError
 from scalable_agent_v2.planning import make_plan
 
 
 def train(config: Config) -> dict[str, Any]:
     """Trains, or goes on with the run in `config.logdir`. Returns what summary.json holds.
 
+    Actor hosts, and the hosts of a job other than its chief, return an empty dict.
+
     Raises:
         ConfigError: the settings are wrong. Nothing has been changed.
         RunError: the run cannot go on. Its last checkpoint is whole.
         KeyboardInterrupt: Ctrl-C or SIGTERM stopped the run, after it was saved.
     """
+    if config.job_name == "actor":
+        _act_for_a_learner(config)
+        return {}
     plan = make_plan(config)
-    with plan.folder.locked():
+    is_chief = this_host(plan.config).number == 0
+    with plan.folder.locked() if is_chief else contextlib.nullcontext():
         display.show_settings(plan.config)
         runtime.start_tensorflow_for(plan.config)
         from scalable_agent_v2.run_loop import run  # Wrong settings are refused before this wait.
 
         summary = run(plan)
-    display.show_summary(summary)
-    print(f"Report: {plan.folder.path / 'report.html'}", flush=True)
+    if is_chief:
+        display.show_summary(summary)
+        print(f"Report: {plan.folder.path / 'report.html'}", flush=True)
     return summary
+
+
+def _act_for_a_learner(config: Config) -> None:
+    if not config.has_actor_hosts:
+        raise ConfigError("--job_name=actor needs --task=N, a number of its own from 0 on.")
+    runtime.start_tensorflow_for(config)
+    from scalable_agent_v2.agents.impala.actor_host import serve_learner
+
+    serve_learner(config)

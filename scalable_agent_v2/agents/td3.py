@@ -48,7 +48,7 @@ class Critic:
             networks.dense(1, scale=config.head_scale),
         ]
         if any(each.kind in ("image", "text") for each in inputs):  # These have not met the action.
-            self._layers.insert(1, networks.dense(config.hidden_size, config.activation))
+            self._layers.insert(1, networks.dense(config.hidden_size, networks.activation_of(config)))
         self(blank_step(spec, 2).observation, tf.zeros([2, spec.actions.size]))
         self.variables = networks.variables_of(*self._layers)
 

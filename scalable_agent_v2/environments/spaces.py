@@ -220,6 +220,8 @@ def _widest(inputs: list[Input], height: int | None, width: int | None) -> Input
 def _widest_actions(actions: list[Actions]) -> Actions:
     kind, size = actions[0].kind, max(each.size for each in actions)
     if kind == "continuous":
-        return Actions(kind, (size,), "float32")
+        if any(None in (*each.low, *each.high) for each in actions):
+            return Actions(kind, (size,), "float32")
+        return Actions(kind, (size,), "float32", (), (-1.0,) * size, (1.0,) * size)
     counts = tuple(max(each.counts[i] for each in actions if i < each.size) for i in range(size))
     return Actions(kind, () if kind == "discrete" else (size,), "int32", counts)

@@ -1,6 +1,7 @@
 """The parent's handle on a process that hosts environments."""
 
 import contextlib
+import logging
 import os
 import pickle
 import select
@@ -11,17 +12,22 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Callable
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, TypeVar
 
 import cloudpickle
 
 from scalable_agent_v2.environments import host
 from scalable_agent_v2.environments.spaces import SharedSpec, TaskSpec
 from scalable_agent_v2.environments.tasks import EnvironmentOptions, Task
-from scalable_agent_v2.errors import ConfigError, Stopped, TaskError
+from scalable_agent_v2.errors import ConfigError, Stopped, TaskError, WorkerLost
 from scalable_agent_v2.structs import Episode, StepOutput
 
+Result = TypeVar("Result")
+_log = logging.getLogger(__name__)
+
+MAX_REPLACEMENTS = 3
 MIN_START_SECONDS = 60.0  # Starting includes imports, which a short step timeout should not cut.
 _VARIABLES = {
     "CUDA_VISIBLE_DEVICES": "",
@@ -42,6 +48,25 @@ class Worker:
     def __init__(self, name: str, timeout_seconds: float, stop: threading.Event) -> None:
         self.name = name
         self._timeout_seconds, self._stop = timeout_seconds, stop
+        self.replacements = 0
+        self._start()
+
+    def surviving(self, play: Callable[[], Result]) -> Result:
+        """Calls `play` again with a new process if this one is lost. `tasks` is then empty."""
+        while True:
+            try:
+                return play()
+            except WorkerLost as error:
+                if self.replacements == MAX_REPLACEMENTS:
+                    raise
+                self.replacements += 1
+                count = f"{self.replacements} of {MAX_REPLACEMENTS}"
+                _log.warning("%s Starting another process (%s).", error, count)
+                self.close(deadline=0.0)
+                self._start()
+
+    def _start(self) -> None:
+        self.tasks: list[str] = []  # Of its environments, in order.
         self._playing = ""
         self._memory = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the worker)
         ours, theirs = socket.socketpair()
@@ -72,7 +97,10 @@ class Worker:
         self._playing = ", ".join(dict.fromkeys(task.name for task in work.tasks))
         self._actions, self.output = host.map_arrays(self._memory.fileno(), spec, len(work.tasks))
         self._episodes_left = list(work.episodes or ())
+        if self.replacements:  # The same seed might lead to the same fault.
+            work = work._replace(seed=[*work.seed, self.replacements])
         self._call("reset", spec, options, work)
+        self.tasks = [task.name for task in work.tasks]
 
     @property
     def is_playing(self) -> bool:
@@ -129,7 +157,9 @@ class Worker:
             while not self._stop.is_set() and not self._poller.poll(100):
                 if time.monotonic() > deadline:
                     advice = "If it is only slow, raise --environment_timeout_seconds."
-                    raise self._error(self._playing, f"no answer in {seconds:g} s. {advice}")
+                    raise WorkerLost(
+                        self._playing, self.name, f"no answer in {seconds:g} s. {advice}"
+                    )
             if self._stop.is_set():
                 raise Stopped
             reply = pickle.loads(self._connection.recv_bytes())
@@ -137,13 +167,11 @@ class Worker:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self.process.wait(host.SECONDS_TO_CLOSE)
             cause = f"its process ended with status {self.process.returncode}."
-            raise self._error(self._playing, cause) from None
+            raise WorkerLost(self._playing, self.name, cause) from None
         if isinstance(reply, host.Failure):
-            raise self._error(reply.task or self._playing, f"{reply.summary} {reply.details}")
+            cause = f"{reply.summary} {reply.details}".strip()
+            raise TaskError(reply.task or self._playing, self.name, cause)
         return reply
-
-    def _error(self, task: str, cause: str) -> TaskError:
-        return TaskError(task, self.name, cause.strip())
 
 
 def close_all(workers: list[Worker]) -> None:

@@ -32,21 +32,22 @@ _HEAP_SIZE = 8192
 class Reservoir:
     """Any thread may call it. `offered` is the count of the checkpoint that the run starts from."""
 
-    def __init__(self, path: Path, capacity: int, offered: int) -> None:
+    def __init__(self, path: Path, capacity: int, offered: int, hosts: int = 1) -> None:
         self._path, self._capacity, self._saved_count = path, capacity, offered
         self._lock = threading.RLock()
         self._compress = zstandard.ZstdCompressor(level=1, write_checksum=True).compress
         self._decompress = zstandard.ZstdDecompressor().decompress
         with self._storage():
-            self._database = _open(path)
+            self._database = open_database(path)
             self._database.execute("DELETE FROM unrolls WHERE id >= ?", [offered])
             stored = np.fromiter(
                 self._database.execute("SELECT id, key, task FROM unrolls"), _ENTRY
             )
         self._size = min(len(stored), capacity)
-        if self._size < min(offered, capacity):
+        # A share is uneven once the number of hosts has changed, but never by half.
+        if self._size < min(offered // hosts, capacity) // 2:
             self.close()
-            raise self.damaged()
+            raise _damaged(path)
         stored = stored[np.argsort(-stored["key"])]
         self._entries = np.zeros(capacity, _ENTRY)  # Takes memory only as it fills.
         self._entries[: self._size] = stored[:capacity]
@@ -100,12 +101,6 @@ class Reservoir:
             del self._evicted[:unneeded], self._evicted_by[:unneeded]
             self._saved_count = offered
 
-    def damaged(self) -> RunError:
-        return RunError(
-            f"{self._path} is damaged or incomplete. Restore it, or start a new run from this "
-            "run's weights with --init_from."
-        )
-
     def close(self) -> None:
         """Drops whatever has changed since the last checkpoint."""
         with self._lock:
@@ -134,19 +129,31 @@ class Reservoir:
 
     @contextlib.contextmanager
     def _storage(self) -> Iterator[None]:
-        try:
-            with self._lock:
-                yield
-        except sqlite3.OperationalError as error:
-            raise RunError(
-                f"Cannot use {self._path}: {error}. Check the disk's space and rights; "
-                "the same command then goes on from the last checkpoint."
-            ) from None
-        except (sqlite3.DatabaseError, zstandard.ZstdError, KeyError, TypeError):
-            raise self.damaged() from None
+        with self._lock, storage_errors_explained(self._path):
+            yield
 
 
-def _open(path: Path) -> sqlite3.Connection:
+@contextlib.contextmanager
+def storage_errors_explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.OperationalError as error:
+        raise RunError(
+            f"Cannot use {path}: {error}. Check the disk's space and rights; "
+            "the same command then goes on from the last checkpoint."
+        ) from None
+    except (sqlite3.DatabaseError, zstandard.ZstdError, KeyError):
+        raise _damaged(path) from None
+
+
+def _damaged(path: Path) -> RunError:
+    return RunError(
+        f"{path} is damaged or incomplete. Restore it, or start a new run from this "
+        "run's weights with --init_from."
+    )
+
+
+def open_database(path: Path) -> sqlite3.Connection:
     database = sqlite3.connect(path, check_same_thread=False)
     # One owner and a rollback journal: a shared write-ahead log is unsafe on network disks.
     database.execute("PRAGMA locking_mode = EXCLUSIVE")

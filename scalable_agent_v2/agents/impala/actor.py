@@ -12,6 +12,7 @@ import tensorflow as tf
 
 import dynamic_batching
 from scalable_agent_v2.actor_critic import ActorCritic
+from scalable_agent_v2.cluster.layout import this_host
 from scalable_agent_v2.distributions import num_parameters
 from scalable_agent_v2.environments.host import Assignment
 from scalable_agent_v2.environments.worker import Worker, close_all
@@ -19,7 +20,7 @@ from scalable_agent_v2.planning import Plan
 from scalable_agent_v2.replay.codec import UnrollCodec
 from scalable_agent_v2.stepping import GraphEnvironments, stateless_seed, step_signature, with_rows
 from scalable_agent_v2.structs import ActorOutput, AgentOutput, Episode, StepOutput, Unrolls
-from scalable_agent_v2.tracing import trace
+from scalable_agent_v2.tracing import has_gpu, trace
 
 Delivery = tuple[Unrolls, list[Episode]]
 
@@ -49,15 +50,32 @@ class ActingNetwork:
         self.version = 0  # Updates that its weights have had.
 
     def infer(self, step: StepOutput, state: Any) -> Any:
-        return self._lock.execute(lambda: self.policy.infer(step, state))
+        infer = self._infer_with_xla if has_gpu() else self.policy.infer
+        return self._lock.execute(lambda: infer(step, state))
+
+    @tf.function(autograph=False)
+    def read(self) -> list[tf.Tensor]:
+        weights: list[tf.Tensor] = self._lock.execute(self._values)
+        return weights
 
     def write(self, assign_weights: Callable[[], None]) -> None:
         def write_and_read() -> list[tf.Tensor]:
             assign_weights()
-            # The lock is held until these results are there.
-            return [variable.read_value() for variable in self.policy.variables]
+            return self._values()  # The lock is held until these results are there.
 
         self._lock.execute(write_and_read)
+
+    def _values(self) -> list[tf.Tensor]:
+        return [variable.read_value() for variable in self.policy.variables]
+
+    def _infer_with_xla(self, step: StepOutput, state: Any) -> Any:
+        """Pads the rows to a power of two, since XLA compiles anew for each size."""
+        rows = tf.shape(step.reward)[0]
+        sizes = 2 ** tf.range(24)
+        index = tf.range(sizes[tf.searchsorted(sizes, [rows])[0]]) % rows
+        padded = tf.nest.map_structure(lambda x: tf.gather(x, index), (step, state))
+        inferred = tf.function(self.policy.infer, jit_compile=True, autograph=False)(*padded)
+        return tf.nest.map_structure(lambda x: x[:rows], inferred)
 
 
 class Actors:
@@ -66,14 +84,16 @@ class Actors:
     That bounds the policy lag, and gives slow and fast environments equal frames.
     """
 
-    def __init__(self, plan: Plan, acting: ActingNetwork, stop: threading.Event) -> None:
+    def __init__(
+        self, plan: Plan, acting: ActingNetwork, stop: threading.Event, host: int = 0
+    ) -> None:
         config = plan.config
         self._plan, self._acting, self._stop = plan, acting, stop
+        self._host, self._hosts = host, this_host(config).of
         self._size = config.environments_per_actor
         names = [f"actor {index}" for index in range(config.num_actors)]
         self._workers = [Worker(name, config.environment_timeout_seconds, stop) for name in names]
         self._environments = GraphEnvironments(self._workers, step_signature(plan.spec, self._size))
-        self._tasks: list[list[str]] = [[] for _ in names]
         self._states = [acting.policy.initial_state(self._size) for _ in names]
         self._pool = ThreadPoolExecutor(config.num_actors, "actor")
         rows = config.num_actors * self._size
@@ -86,6 +106,7 @@ class Actors:
     def deliveries(self, start_frame: int) -> Iterator[Delivery]:
         config, schedule = self._plan.config, self._plan.schedule
         frames_in_a_turn = self._size * config.unroll_length * config.num_action_repeats
+        frames_in_a_turn *= self._hosts  # Each host takes its turn at the same time.
         ahead = 1 if config.deterministic else config.num_actors
         claimed = start_frame
         pending: collections.deque[Future[Delivery]] = collections.deque()
@@ -100,18 +121,30 @@ class Actors:
                 yield delivery  # Its actor has been set to work again first.
             if len(pending) == ahead:
                 delivery = pending.popleft().result()
-                claimed -= frames_in_a_turn - int(delivery[0].frames.sum())
+                claimed -= frames_in_a_turn - self._hosts * int(delivery[0].frames.sum())
                 if config.deterministic:
                     yield delivery
 
     def play(self, index: int, tasks: list[str], frame: int) -> Delivery:
         """Returns an actor's next unrolls. Other tasks than before start new episodes."""
+        return self._workers[index].surviving(lambda: self._play(index, tasks, frame))
+
+    def dismiss(self) -> None:
+        """Only actors on other hosts need to be told that training has ended."""
+
+    def close(self) -> None:
+        for worker in self._workers:
+            worker.interrupt()
+        self._infer.close()
+        self._pool.shutdown(cancel_futures=True)
+        close_all(self._workers)
+
+    def _play(self, index: int, tasks: list[str], frame: int) -> Delivery:
         plan, version = self._plan, self._acting.version
-        stream = plan.config.seed, index, frame
-        if tasks != self._tasks[index]:
+        stream = plan.config.seed, index, frame, self._host
+        if tasks != self._workers[index].tasks:
             work = Assignment([plan.tasks[name] for name in tasks], stream)
             self._workers[index].reset(plan.spec, plan.options, work)
-            self._tasks[index] = tasks
         rows, frames, self._states[index] = self._traced_unroll(
             index, self._environments.current(index), self._states[index], stateless_seed(*stream)
         )
@@ -120,13 +153,6 @@ class Actors:
             np.asarray(rows), places, np.asarray(frames), np.full(len(tasks), version)
         )
         return unrolls, self._environments.collect(index)
-
-    def close(self) -> None:
-        for worker in self._workers:
-            worker.interrupt()
-        self._infer.close()
-        self._pool.shutdown(cancel_futures=True)
-        close_all(self._workers)
 
     def _unroll(self, index: tf.Tensor, first: StepOutput, state: Any, seed: tf.Tensor) -> Any:
         config = self._plan.config

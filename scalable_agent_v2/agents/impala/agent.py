@@ -4,7 +4,7 @@ import contextlib
 import functools
 import itertools
 import threading
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager
 
 import numpy as np
@@ -16,7 +16,11 @@ from scalable_agent_v2.agents.impala import diagnostics, ewc
 from scalable_agent_v2.agents.impala.actor import ActingNetwork, Actors, Delivery, unroll_codec
 from scalable_agent_v2.agents.impala.clear import Batch, Mixer
 from scalable_agent_v2.agents.impala.learner import Learner, Scalars
+from scalable_agent_v2.agents.impala.remote_actors import RemoteActors
+from scalable_agent_v2.cluster.hosts import Hosts
+from scalable_agent_v2.cluster.strategies import strategy_of
 from scalable_agent_v2.planning import Plan
+from scalable_agent_v2.replay import shards
 from scalable_agent_v2.replay.reservoir import Reservoir
 from scalable_agent_v2.stepping import stateless_seed
 from scalable_agent_v2.structs import Episode, Progress, Unrolls
@@ -27,7 +31,14 @@ from scalable_agent_v2.tracing import trace
 class Impala:
     def __init__(self, plan: Plan, policy: ActorCritic, stop: threading.Event) -> None:
         self._plan, self._stop = plan, stop
-        self._learner = Learner(plan.config, plan.spec, policy)
+        self._policy, self._hosts = policy, Hosts(plan.config)
+        strategy = strategy_of(plan.config)
+        with strategy.scope() if strategy else contextlib.nullcontext():
+            # Only the learner's copy is spread over devices.
+            learning = ActorCritic(plan.config, plan.spec) if strategy else policy
+            self._learner = Learner(plan.config, plan.spec, learning, strategy)
+        for slow in filter(None, (self._learner.target, self._learner.teacher)):
+            update_target_variables(slow.variables, policy.variables)
         self._acting = ActingNetwork(plan)
         self._refresh_acting = periodic_target_update(
             self._acting.policy.variables, policy.variables, plan.config.actor_update_period
@@ -38,17 +49,20 @@ class Impala:
     def train(self, start_frame: int) -> Generator[Progress, None, None]:
         config, learner, acting = self._plan.config, self._learner, self._acting
         frame, first_update = start_frame, int(self._updates)
-        update_target_variables(acting.policy.variables, learner.policy.variables)
+        for copy in (acting.policy, learner.policy):
+            update_target_variables(copy.variables, self._policy.variables)
         acting.version = first_update
         if config.replay_ratio:
             self._reservoir = self._open_reservoir()
         diagnose = tf.function(functools.partial(diagnostics.diagnose, learner), autograph=False)
         codec = unroll_codec(self._plan, learner.policy)
         with (
-            contextlib.closing(Actors(self._plan, acting, self._stop)) as actors,
+            self._actors(lambda: frame >= config.total_environment_frames) as actors,
             contextlib.closing(Mixer(config, codec, self._reservoir)) as mixer,
         ):
-            arrivals = in_batches(actors.deliveries(start_frame), config.batch_size)
+            arrivals = in_batches(
+                actors.deliveries(start_frame), config.batch_size // self._hosts.count
+            )
             upcoming = next(arrivals)
             mixer.put(first_update, upcoming[0])
             learn = None
@@ -57,14 +71,14 @@ class Impala:
                 mixer.put(update + 1, upcoming[0])  # It is mixed while this one is learned from.
                 batch = mixer.get()
                 rate = np.array(optimizers.learning_rate_at(config, frame), np.float32)
-                learn = learn or trace(self._learn, batch, rate)
+                learn = learn or trace(self._learn, batch, rate, in_turn=self._hosts.count == 1)
                 metrics = learn(batch, rate)
                 if update % config.actor_update_period == 0:
                     acting.version = update + 1
                 metrics |= {"learning_rate": rate, "policy_lag": update - fresh.versions.min()}
                 if (update + 1) % diagnostics.PERIOD == 0:
                     metrics |= diagnose(batch)
-                new_frames = int(fresh.frames.sum())
+                (new_frames,) = self._hosts.total(int(fresh.frames.sum()))
                 if learner.ewc is not None:
                     self._tell_ewc(learner.ewc, batch, frame, new_frames)
                 frame += new_frames
@@ -90,17 +104,41 @@ class Impala:
 
     def _learn(self, batch: Batch, learning_rate: tf.Tensor) -> Scalars:
         metrics = self._learner.update(batch, learning_rate)
+        if self._learner.policy is not self._policy:
+            update_target_variables(self._policy.variables, self._learner.policy.variables)
         # The lock is taken last, so that actors wait for the copy and not for the whole update.
-        with tf.control_dependencies([v.read_value() for v in self._learner.trainable]):
+        with tf.control_dependencies([v.read_value() for v in self._policy.variables]):
             self._acting.write(self._refresh_acting)
         return metrics
+
+    @contextlib.contextmanager
+    def _actors(self, is_finished: Callable[[], bool]) -> Iterator[Actors | RemoteActors]:
+        actors: Actors | RemoteActors
+        if self._plan.config.has_actor_hosts:
+            actors = RemoteActors(self._plan, self._acting, self._stop)
+        else:
+            actors = Actors(self._plan, self._acting, self._stop, self._hosts.number)
+        try:
+            yield actors
+        finally:
+            if is_finished():
+                actors.dismiss()
+            actors.close()
 
     def _open_reservoir(self) -> Reservoir:
         config = self._plan.config
         capacity = (
             config.replay_capacity_frames // config.unroll_length // config.num_action_repeats
         )
-        return Reservoir(self._plan.folder.replay, capacity, int(self._updates) * config.batch_size)
+        hosts, replay = self._hosts, self._plan.folder.replay
+        if hosts.number == 0:
+            shards.share_out(replay, hosts.count, config.batch_size)
+        hosts.wait()
+        path, offered = (
+            shards.shard_path(replay, hosts.number),
+            int(self._updates) * config.batch_size,
+        )
+        return Reservoir(path, -(-capacity // hosts.count), offered, hosts.count)
 
     def _tell_ewc(self, online: ewc.OnlineEwc, batch: Batch, frame: int, new_frames: int) -> None:
         frames_left = self._plan.schedule.phase_at(frame).end - frame

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from scalable_agent_v2.cluster.layout import this_host
 from scalable_agent_v2.config import Config
 from scalable_agent_v2.errors import RunError
 from scalable_agent_v2.replay.codec import UnrollCodec
@@ -25,6 +26,11 @@ class Batch(NamedTuple):
     def is_replayed(self) -> tf.Tensor:
         return tf.cast(self.ages >= 0, tf.float32)
 
+    def select(self, rows: slice) -> "Batch":
+        state, *by_time = self.unrolls
+        steps, acted = tf.nest.map_structure(lambda field: field[:, rows], by_time)
+        return Batch(ActorOutput(tuple(x[rows] for x in state), steps, acted), self.ages[rows])
+
 
 def num_replayed(update: int, batch_size: int, ratio: float) -> int:
     """Fractions carry over from one update to the next."""
@@ -36,6 +42,8 @@ class Mixer:
 
     def __init__(self, config: Config, codec: UnrollCodec, reservoir: Reservoir | None) -> None:
         self._config, self._codec, self._reservoir = config, codec, reservoir
+        self._host, hosts = this_host(config)
+        self._size = config.batch_size // hosts
         self._waiting: queue.SimpleQueue[tuple[int, Unrolls] | None] = queue.SimpleQueue()
         self._error: RunError | None = None
         options = tf.data.Options()
@@ -63,7 +71,7 @@ class Mixer:
         del self._batches
 
     def _read(self) -> Batch:
-        size = self._config.batch_size
+        size = self._size
         rows, ages = tf.numpy_function(self._mix_next, [], [tf.uint8, tf.int64])
         rows.set_shape([size, self._codec.row_bytes])
         ages.set_shape([size])
@@ -80,15 +88,15 @@ class Mixer:
 
     def _swap(self, update: int, fresh: Unrolls) -> tuple[np.ndarray, np.ndarray]:
         """Returns the rows that stay, then the replayed ones, and the age of each."""
-        size = self._config.batch_size
+        size = self._size
         ages = np.full(size, -1)
         if self._reservoir is None:
             return fresh.rows, ages
-        random = np.random.default_rng([self._config.seed, _REPLAY_STREAM, update])
-        ids = update * size + np.arange(size)
+        random = np.random.default_rng([self._config.seed, _REPLAY_STREAM, update, self._host])
+        ids = update * self._config.batch_size + self._host * size + np.arange(size)
         self._reservoir.offer(ids, random.random(size), fresh.tasks, fresh.rows)
         count = num_replayed(update, size, self._config.replay_ratio)
         sampled_ids, sampled = self._reservoir.sample(count, random)
-        ages[size - count :] = update - sampled_ids // size
+        ages[size - count :] = update - sampled_ids // self._config.batch_size
         kept = [fresh.rows[row] for row in random.permutation(size)[count:]]
         return np.frombuffer(b"".join([*kept, *sampled]), np.uint8).reshape(size, -1), ages

@@ -1,5 +1,8 @@
 """One update: V-trace's losses on every unroll, and CLEAR's cloning on the replayed ones."""
 
+import math
+from typing import Any
+
 import tensorflow as tf
 
 from scalable_agent_v2 import losses, optimizers, vtrace
@@ -10,13 +13,17 @@ from scalable_agent_v2.config import Config
 from scalable_agent_v2.distributions import action_distribution
 from scalable_agent_v2.environments.spaces import SharedSpec
 from scalable_agent_v2.target_updates import periodic_target_update, update_target_variables
+from scalable_agent_v2.tracing import has_gpu
 
 Scalars = dict[str, tf.Tensor]
 
 
 class Learner:
-    def __init__(self, config: Config, spec: SharedSpec, policy: ActorCritic) -> None:
-        self.config, self.policy = config, policy
+    def __init__(
+        self, config: Config, spec: SharedSpec, policy: ActorCritic, strategy: Any = None
+    ) -> None:
+        """With a strategy, make it and its `policy` in the strategy's scope."""
+        self.config, self.policy, self._strategy = config, policy, strategy
         self.trainable = [variable for variable in policy.variables if variable.trainable]
         self.optimizer = optimizers.make_optimizer(config, self.trainable)
         self.state = {"optimizer": self.optimizer.state}
@@ -24,26 +31,57 @@ class Learner:
         if config.target_update_period > 1 or config.target_tau < 1:
             self.target = ActorCritic(config, spec)
             pair = self.target.variables, policy.variables
-            update_target_variables(*pair)
             period, tau = config.target_update_period, config.target_tau
             self.update_target = periodic_target_update(*pair, period, tau)
             self.state["target"] = [*self.target.variables, self.update_target.calls]
+        self.teacher: ActorCritic | None = None
+        if config.replay_ratio and config.teacher_tau:
+            self.teacher = ActorCritic(config, spec)
+            self.state["teacher"] = self.teacher.variables
         self.ewc = OnlineEwc(policy, self.trainable, config.ewc_decay) if config.ewc_cost else None
         if self.ewc is not None:
             self.state["ewc"] = self.ewc.state
 
     def update(self, batch: Batch, learning_rate: tf.Tensor) -> Scalars:
+        if self._strategy is None:
+            metrics = self._descend(batch, learning_rate)
+        else:
+            parts = len(self._strategy.extended.worker_devices)
+            shares = self._strategy.experimental_distribute_values_from_function(
+                lambda context: batch.select(slice(context.replica_id_in_sync_group % parts, None, parts))
+            )
+            each = self._strategy.run(
+                tf.autograph.experimental.do_not_convert(lambda *x: self._descend(*x)),
+                (shares, learning_rate),
+            )
+            metrics = self._strategy.experimental_local_results(each)[0]
+        if self.target is not None:
+            self.update_target()
+        if self.teacher is not None:
+            update_target_variables(self.teacher.variables, self.policy.variables, self.config.teacher_tau)
+        return metrics | {"gradient_norm": optimizers.check_finite(metrics["gradient_norm"])}
+
+    def _descend(self, batch: Batch, learning_rate: tf.Tensor) -> Scalars:
+        compute = self.gradients
+        if has_gpu():
+            compute = tf.function(compute, jit_compile=True, autograph=False)
+        gradients, terms = compute(batch)
+        if self._strategy is not None:  # The losses are sums. Clipping must see the whole gradient.
+            gradients, terms = tf.distribute.get_replica_context().all_reduce(
+                "SUM", (gradients, terms)
+            )
+        gradients, norm = optimizers.checked_and_clipped(gradients, self.config.max_gradient_norm)
+        self.optimizer.apply(gradients, learning_rate)
+        return {**terms, "gradient_norm": norm}
+
+    def gradients(self, batch: Batch) -> tuple[list[tf.Tensor], Scalars]:
         with tf.GradientTape() as tape:
             terms, _ = self.losses(batch)
             if self.ewc is not None:
                 terms["ewc_loss"] = self.config.ewc_cost * self.ewc.penalty()
             total_loss = tf.add_n(list(terms.values()))
         gradients = tape.gradient(total_loss, self.trainable, unconnected_gradients="zero")
-        gradients, norm = optimizers.checked_and_clipped(gradients, self.config.max_gradient_norm)
-        self.optimizer.apply(gradients, learning_rate)
-        if self.target is not None:
-            self.update_target()
-        return {**terms, "total_loss": total_loss, "gradient_norm": norm}
+        return list(map(tf.convert_to_tensor, gradients)), {**terms, "total_loss": total_loss}
 
     def losses(self, batch: Batch, included: tf.Tensor | float = 1.0) -> tuple[Scalars, Scalars]:
         """Returns the weighted terms of the loss, and some [T, B] tensors for diagnostics.
@@ -74,7 +112,8 @@ class Learner:
         }
         if config.replay_ratio:
             replayed = weights * batch.is_replayed
-            divergence = losses.policy_cloning_loss(policy, behaviour, replayed)
+            model = self._taught(batch) if self.teacher else behaviour
+            divergence = losses.policy_cloning_loss(policy, model, replayed)
             drift = losses.value_cloning_loss(baseline, acted.baseline, replayed)
             terms["policy_cloning_loss"] = config.policy_cloning_cost * divergence
             terms["value_cloning_loss"] = config.value_cloning_cost * drift
@@ -84,3 +123,12 @@ class Learner:
             "importance_ratio": tf.exp(tf.minimum(log_rhos, 0.0)),
         }
         return terms, per_step
+
+    def _taught(self, batch: Batch) -> Any:
+        """Returns the teacher's policy. It is asked only about the last unrolls, which are replayed."""
+        assert self.teacher is not None
+        size = batch.ages.shape[0]
+        fresh = size - math.ceil(size * self.config.replay_ratio)
+        taught = self.teacher.unroll(batch.select(slice(fresh, None)).unrolls).policy[:-1]
+        parameters = tf.pad(tf.stop_gradient(taught), [[0, 0], [fresh, 0], [0, 0]])
+        return action_distribution(self.policy.actions, parameters)

@@ -1,0 +1,1 @@
+"""Many devices and many hosts, on tf.distribute and gRPC."""

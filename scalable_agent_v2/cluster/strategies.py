@@ -1,0 +1,49 @@
+"""Makes the `tf.distribute` strategy that the settings name."""
+
+import functools
+import os
+from typing import Any
+
+import tensorflow as tf
+
+from scalable_agent_v2.config import Config
+from scalable_agent_v2.errors import ConfigError
+
+
+def strategy_of(config: Config) -> Any | None:
+    """Returns None for one device. A strategy over hosts must be made before any op has run."""
+    name = config.strategy if config.agent == "impala" else "one_device"
+    if name == "auto":
+        name = "mirrored" if len(tf.config.list_physical_devices("GPU")) > 1 else "one_device"
+    if name == "one_device":
+        return None
+    strategy = _make(name)
+    if config.batch_size % (replicas := strategy.num_replicas_in_sync):
+        raise ConfigError(
+            f"--batch_size={config.batch_size} cannot be shared among {replicas} devices; give a "
+            f"multiple of {replicas}, or --strategy=one_device."
+        )
+    if config.ewc_cost:
+        raise ConfigError("EWC runs on one device; give --strategy=one_device.")
+    return strategy
+
+
+@functools.cache
+def _make(name: str) -> Any:
+    resolvers = tf.distribute.cluster_resolver
+    if name == "mirrored":
+        devices = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
+        return tf.distribute.MirroredStrategy([device.name for device in devices])
+    if name == "multi_worker":
+        if "TF_CONFIG" in os.environ:
+            return tf.distribute.MultiWorkerMirroredStrategy(resolvers.TFConfigClusterResolver())
+        gpus = len(tf.config.list_physical_devices("GPU"))
+        slurm = resolvers.SlurmClusterResolver(
+            gpus_per_node=2**16, gpus_per_task=gpus, auto_set_gpu=False
+        )
+        return tf.distribute.MultiWorkerMirroredStrategy(slurm)
+    if not tf.config.list_physical_devices("TPU"):
+        raise ConfigError("--strategy=tpu finds no TPU. Run it on a TPU VM: see deploy/tpu.md.")
+    resolver = resolvers.TPUClusterResolver("local")
+    tf.tpu.experimental.initialize_tpu_system(resolver)
+    return tf.distribute.TPUStrategy(resolver)

@@ -1,0 +1,130 @@
+"""Each agent learns, through the public door, on tasks whose best returns are known."""
+
+import io
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from scalable_agent_v2 import Config, load_policy
+from scalable_agent_v2.agents.dqn import double_q_error
+from scalable_agent_v2.agents.td3 import Actor, Td3
+from scalable_agent_v2.planning import resolve
+from scalable_agent_v2.replay.transitions import Transition
+from scalable_agent_v2.run_folder import RunFolder
+from scalable_agent_v2.saved_runs import load_network
+from scalable_agent_v2.stepping import blank_step
+from tests.helpers import final_return, rows, run, weights, world
+
+QUICK = {"learning_rate": 0.01, "reward_scale": 1, "unroll_length": 4}
+IMPALA = {**QUICK, "batch_size": 32, "environments_per_actor": 32, "num_actors": 1}
+IMPALA |= {"deterministic": True}  # A test must not pass or fail by the timing of threads.
+
+
+def two_tasks(logdir, **settings):
+    tasks = [world("Match"), world("Match(variant=1)")]
+    settings = IMPALA | {"entropy_cost": 0.1, "frames_per_task": 25_000} | settings
+    return run(None, 50_000, logdir, tasks=tasks, **settings).values()
+
+
+def test_clear_and_ewc_keep_the_task_that_plain_impala_forgets():
+    plain, _ = two_tasks("plain", replay_ratio=0)
+    assert plain["peak_return"] > 0.9 and plain["final_return"] < 0.5
+    first, second = two_tasks("clear", replay_ratio=0.5)
+    assert first["final_return"] > 0.8 and second["final_return"] > 0.8
+    assert rows("training", "clear")[-1]["replay_shares"][world("Match")] == pytest.approx(0.5, abs=0.05)
+    first, _ = two_tasks("ewc", replay_ratio=0, ewc_cost=1e4)
+    assert first["final_return"] > 0.8
+
+
+def test_the_lstm_solves_what_no_core_cannot_from_replayed_states():
+    settings = IMPALA | {"learning_rate": 0.003, "replay_ratio": 0.5, "test_num_episodes": 300}
+    assert final_return("Recall", 30_000, "lstm", core="lstm", **settings) > 0.9
+    assert final_return("Recall", 30_000, "none", core="none", **settings) < 0.65
+
+
+@pytest.mark.parametrize("settings", [IMPALA, {"agent": "a2c", **QUICK}], ids=["impala", "a2c"])
+def test_a_reward_on_an_unrolls_last_step_is_learned(settings):
+    assert final_return("LastStepPays", 8000, **settings) > 0.9
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        IMPALA | {"replay_ratio": 0.5, "target_tau": 0.5},
+        {"agent": "a2c", **QUICK},
+        {"agent": "td3", "warmup_frames": 200, "total_environment_frames": 1500},
+    ],
+    ids=["impala", "a2c", "td3"],
+)
+def test_continuous_actions_are_learned_within_their_bounds(settings):
+    settings = dict(settings)
+    frames = settings.pop("total_environment_frames", 40_000)
+    assert final_return("Aim", frames, **settings) > -1.0  # Ignoring the state earns -1.5.
+
+
+def test_every_kind_of_observation_is_learned():
+    assert final_return("EverySpace", 30_000, **IMPALA | {"learning_rate": 0.005}) > 5.7  # Of 6.
+
+
+@pytest.mark.parametrize("replay", ["proportional", "generative"])
+def test_dqn_learns(replay):
+    assert final_return("Match", 2000, agent="dqn", replay=replay, warmup_frames=300) == 1
+
+
+@pytest.mark.parametrize(
+    "frames, settings",
+    [
+        (40_000, IMPALA),
+        (40_000, {"agent": "a2c", **QUICK}),
+        (4000, {"agent": "dqn", "target_update_period": 10, "learning_rate": 0.01}),
+    ],
+    ids=["impala", "a2c", "dqn"],
+)
+def test_a_time_limit_is_no_ending(frames, settings, tmp_path):
+    run("Count(blind=True)", frames, discounting=0.9, **settings)
+    policy, _ = load_network(folder := RunFolder(tmp_path / "run"))
+    output, _ = policy.act(blank_step(folder.read_spec(), 1), (), tf.constant([0, 0]))
+    assert float(output.baseline[0]) == pytest.approx(10, abs=0.5)
+
+
+@pytest.mark.parametrize("ending, discount", [("truncated", 0.5), ("terminated", 0)])
+def test_stored_transitions_are_real_and_each_is_stored_once(ending, discount):
+    run(f"Count(ending={ending})", 500, agent="dqn", n_step=1, discounting=0.5)
+    saved = weights()
+    stored = np.load(io.BytesIO(saved["replay/0"]))
+    s_tm1, _, r_t, discount_t, s_t = (stored[f"column{i}"].ravel() for i in range(5))
+    assert len(s_t) == saved["frames"] and (s_t == s_tm1 + 1).all() and (r_t == 1).all()
+    assert (discount_t == np.where(s_t == 5, discount, 0.5)).all()
+
+
+def test_double_q_lets_the_online_network_choose():
+    batch = Transition((), tf.constant([0]), tf.constant([1.0]), tf.constant([0.5]), ())
+    q_tm1, online, target = (tf.Variable([x]) for x in ([2.0, 9.0], [0.0, 1.0], [50.0, 4.0]))
+    with tf.GradientTape() as tape:
+        error = double_q_error(batch, q_tm1=q_tm1, q_t_online=online, q_t_target=target)
+    assert error.numpy().tolist() == [1 + 0.5 * 4 - 2] and tape.gradient(error, target) is None
+
+
+def test_td3_takes_the_lower_target_and_delays_its_actor():
+    plan = resolve(Config(agent="td3", level_name=world("Aim"), head_scale=1))
+    learner = Td3(plan.config, plan.spec, actor := Actor(plan.config, plan.spec))
+    for critic, value in zip(learner._target_critics, (7.0, 3.0), strict=True):
+        kernel, bias = critic.variables[-2:]
+        kernel.assign(0 * kernel)
+        bias.assign([value])
+    state, seed = (tf.ones((2, 1)),), tf.constant([0, 0])
+    batch = Transition(state, tf.zeros((2, 1)), tf.ones(2), tf.constant([0.5, 0.0]), state)
+    assert learner.target_values(batch, seed).numpy().tolist() == [2.5, 1]
+    actions = [float(actor(state)[0, 0])]
+    for _ in range(2):
+        learner.update(batch, tf.ones(2), 0.01, seed)
+        actions.append(float(actor(state)[0, 0]))
+    assert actions[0] == actions[1] != actions[2]
+
+
+def test_a2c_logs_the_norm_before_and_after_clipping():
+    run("Count", 600, agent="a2c", reward_scale=100, activation="mish")
+    first = rows("training")[0]
+    assert first["gradient_norm"] > 1 and first["clipped_gradient_norm"] == pytest.approx(0.5)
+    assert load_policy("run").act(np.zeros(1)) in (0, 1)

@@ -1,0 +1,16 @@
+import pytest
+
+from scalable_agent_v2 import runtime
+
+runtime.start_tensorflow(parallel_ops=5)  # Before any test imports it.
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def no_page_after_each_run(request, monkeypatch):
+    """Drawing takes longer than a toy run. The reports have tests of their own."""
+    monkeypatch.setattr("scalable_agent_v2.run_loop.write_report", lambda *_, **__: None)

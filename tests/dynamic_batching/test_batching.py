@@ -1,0 +1,77 @@
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import dynamic_batching
+from dynamic_batching import batch_fn_with_options
+from dynamic_batching.library import load_ops
+
+
+def with_batch_size(x):
+    return x, tf.fill(tf.shape(x)[:1], tf.shape(x)[0])
+
+
+def in_threads(function, arguments):
+    with ThreadPoolExecutor(len(arguments)) as pool:
+        return [pool.submit(function, argument) for argument in arguments]
+
+
+def test_the_op_is_compiled():
+    assert load_ops() is not None
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, tf.function], ids=["eager", "graph"])
+def test_calls_wait_for_the_minimum_and_get_their_own_rows(wrap):
+    with batch_fn_with_options(6, timeout_ms=None)(with_batch_size) as batched:
+        call, inputs = wrap(lambda x: batched(x)), [np.arange(n) + 10 * n for n in (1, 2, 3)]
+        for x, future in zip(inputs, in_threads(call, inputs), strict=True):
+            assert [part.numpy().tolist() for part in future.result()] == [x.tolist(), [6] * len(x)]
+
+
+def test_nests_and_strings():
+    with dynamic_batching.batch_fn(lambda a, b: {"sum": a["x"] + 1, "text": (b + "!",)}) as batched:
+        result = batched({"x": tf.constant([[1, 2]])}, b=tf.constant(["hi"]))
+    assert result["sum"].numpy().tolist() == [[2, 3]] and result["text"][0] == [b"hi!"]
+
+
+def test_a_timeout_runs_a_short_batch_and_the_maximum_splits_a_call():
+    with batch_fn_with_options(3, 4, timeout_ms=20)(with_batch_size) as batched:
+        rows, sizes = batched(np.arange(9))
+    assert rows.numpy().tolist() == list(range(9)) and sizes.numpy().tolist() == [4] * 8 + [1]
+
+
+def test_a_wrong_shape_fails_and_later_calls_work():
+    with dynamic_batching.batch_fn(lambda x: x) as batched:
+        batched(np.zeros((1, 2)))
+        with pytest.raises(tf.errors.InvalidArgumentError):
+            batched(np.zeros((1, 3)))
+        assert batched(np.ones((1, 2))).numpy().tolist() == [[1, 1]]
+
+
+@pytest.mark.parametrize("function", [lambda x: tf.debugging.check_numerics(x / 0, "no"), lambda x: x[:1]])
+def test_an_error_or_lost_rows_reach_every_caller(function):
+    with batch_fn_with_options(3, timeout_ms=None)(function) as batched:
+        futures = in_threads(batched, [np.ones(1)] * 3)
+    assert all(isinstance(future.exception(), tf.errors.OpError) for future in futures)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_64_threads_get_right_rows_until_a_close_frees_them_all(seed):
+    random = np.random.default_rng(seed)
+    batched = batch_fn_with_options(int(random.integers(1, 30)), 40, timeout_ms=5)(lambda x: 2 * x)
+    batched(np.arange(1))
+
+    def call_until_closed(number):
+        if number == 0:
+            time.sleep(random.uniform(0.1, 0.5))
+            return batched.close()
+        with pytest.raises(tf.errors.CancelledError):
+            while True:
+                x = np.arange(number % 7 + 1) + number
+                assert batched(x).numpy().tolist() == (2 * x).tolist()
+        return None
+
+    assert [future.result() for future in in_threads(call_until_closed, range(64))] == [None] * 64

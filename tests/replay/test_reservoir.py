@@ -1,0 +1,102 @@
+import contextlib
+import sqlite3
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from scipy import stats
+
+from scalable_agent_v2.agents.impala.clear import num_replayed
+from scalable_agent_v2.errors import RunError
+from scalable_agent_v2.replay import shards
+from scalable_agent_v2.replay.codec import UnrollCodec
+from scalable_agent_v2.replay.reservoir import Reservoir
+from scalable_agent_v2.structs import ActorOutput, AgentOutput, StepOutput
+
+PATH = Path("replay.sqlite")
+
+
+def offer(reservoir, start, end):
+    ids = np.arange(start, end)
+    keys = np.random.default_rng(start).random(len(ids))
+    reservoir.offer(ids, keys, ids % 2, ids[:, None].view(np.uint8))
+
+
+def save(reservoir, count):
+    with reservoir.saving(count):
+        pass
+
+
+def held(reservoir):
+    ids, rows = reservoir.sample(30 * len(reservoir), np.random.default_rng(0))
+    assert np.frombuffer(b"".join(rows), np.int64).tolist() == ids.tolist()
+    return set(ids.tolist())
+
+
+def test_early_and_late_unrolls_are_kept_equally_often_across_a_resume():
+    with contextlib.closing(Reservoir(PATH, 2000, 0)) as reservoir:
+        offer(reservoir, 0, 12_000)
+        save(reservoir, 12_000)
+        offer(reservoir, 12_000, 15_000)  # Lost with the process.
+    with contextlib.closing(Reservoir(PATH, 2000, 12_000)) as reservoir:
+        offer(reservoir, 12_000, 30_000)
+        ids = held(reservoir)
+    assert len(ids) == 2000
+    assert stats.chisquare(np.histogram(list(ids), 10, (0, 30_000))[0]).pvalue > 0.01
+
+
+@pytest.mark.parametrize("back", [1, 2])
+def test_both_kept_checkpoints_get_their_own_reservoir_back_and_the_file_stays_small(back):
+    history = []
+    with contextlib.closing(Reservoir(PATH, 50, 0)) as reservoir:
+        for end in range(100, 3001, 100):
+            offer(reservoir, end - 100, end)
+            save(reservoir, end)
+            history.append((end, held(reservoir)))
+    with contextlib.closing(sqlite3.connect(PATH)) as database:
+        assert database.execute("SELECT count(*) FROM unrolls").fetchone()[0] < 70
+    count, expected = history[-back]
+    with contextlib.closing(Reservoir(PATH, 50, count)) as reservoir:
+        assert held(reservoir) == expected
+
+
+def test_another_number_of_hosts_loses_no_unroll():
+    with contextlib.closing(Reservoir(PATH, 600, 0)) as reservoir:
+        offer(reservoir, 0, 600)
+        save(reservoir, 600)
+    for hosts in (3, 2, 1):
+        shards.share_out(PATH, hosts, batch_size=6)
+        assert len(list(Path().glob("*.sqlite"))) == hosts
+        for host in range(hosts):
+            with contextlib.closing(Reservoir(shards.shard_path(PATH, host), 600, 600, hosts)) as own:
+                assert held(own) == {i for i in range(600) if i % 6 // (6 // hosts) == host}
+
+
+@pytest.mark.parametrize("content", [b"", b"not a database" * 100])
+def test_a_lost_or_damaged_file_is_named(content):
+    PATH.write_bytes(content)
+    with pytest.raises(RunError, match="replay.sqlite is damaged"):
+        Reservoir(PATH, 50, 100)
+
+
+@pytest.mark.parametrize("ratio", [0, 0.01, 0.25, 1 / 3, 1])
+def test_fractions_of_an_unroll_carry_over(ratio):
+    assert sum(num_replayed(update, 2, ratio) for update in range(300)) == round(600 * ratio)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_codec_returns_what_it_packed(seed):
+    random = np.random.default_rng(seed)
+    length, size = random.integers(1, 6, 2)
+
+    def field(dtype, *shape):
+        return tf.constant((100 * random.random(shape) * random.integers(2, size=shape)).astype(dtype))
+
+    flags = [field(bool, length + 1, size) for _ in range(3)]
+    seen = field("uint8", length + 1, size, 3, 2, 5), field("int32", length + 1, size, 4)
+    acted = field("int32", length, size), field("float32", length, size, 6), field("float32", length, size)
+    steps = StepOutput(field("float32", length + 1, size), *flags, seen)
+    unrolls = ActorOutput((field("float32", size, 7),), steps, AgentOutput(*acted))
+    codec = UnrollCodec(tf.nest.map_structure(tf.TensorSpec.from_tensor, unrolls))
+    tf.nest.map_structure(np.testing.assert_array_equal, codec.unpack(codec.pack(unrolls)), unrolls)

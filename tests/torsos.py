@@ -1,0 +1,18 @@
+"""Torsos as users write them."""
+
+import keras
+import sonnet
+
+
+class WithSonnet(sonnet.Module):
+    def __init__(self):
+        super().__init__()
+        self.mlp = sonnet.nets.MLP([17], activate_final=True)
+
+    def __call__(self, inputs):
+        return self.mlp(inputs)
+
+
+class WithKeras(keras.layers.Dense):
+    def __init__(self):
+        super().__init__(17, "relu")

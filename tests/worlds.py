@@ -1,0 +1,154 @@
+"""Small tasks whose best returns are known. Each is a task as tests.worlds:Name."""
+
+import os
+import time
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+
+class Match(gymnasium.Env):
+    """One step: name the cue. Each variant shows its cues elsewhere and wants other answers."""
+
+    observation_space = spaces.Box(0, 1, (5,), np.float32)
+    action_space = spaces.Discrete(4)
+
+    def __init__(self, variant=0):
+        self.variant = variant
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue = int(self.np_random.integers(4))
+        return np.append(np.eye(4)[self.cue], self.variant).astype(np.float32), {}
+
+    def step(self, action):
+        right = action == (self.cue + self.variant) % 4
+        return np.zeros(5, np.float32), float(right), True, False, {}
+
+
+class Recall(gymnasium.Env):
+    """Shows a bit, then nothing. The third action must name it; guessing earns 0.5."""
+
+    observation_space = spaces.Discrete(3)
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.bit, self.time = int(self.np_random.integers(2)), 0
+        return self.bit, {}
+
+    def step(self, action):
+        self.time += 1
+        return 2, float(self.time == 3 and action == self.bit), self.time == 3, False, {}
+
+
+class Count(gymnasium.Env):
+    """Its state counts up, and each step pays 1. `ending` is terminated, truncated or never."""
+
+    observation_space = spaces.Box(0, np.inf, (1,), np.float32)
+
+    def __init__(self, length=5, ending="truncated", blind=False, continuous=False, sleep=0.0):
+        self.length, self.ending, self.blind, self.sleep = length, ending, blind, sleep
+        self.action_space = spaces.Box(-1, 1, (1,)) if continuous else spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.time = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        if self.sleep:
+            time.sleep(self.sleep)
+        self.time += 1
+        ending = self.ending if self.time == self.length else None
+        state = np.float32([0 if self.blind else self.time])
+        return state, 1.0, ending == "terminated", ending == "truncated", {}
+
+
+class LastStepPays(Count):
+    """Action 1 on the fourth and last step pays 1. Nothing else pays."""
+
+    def __init__(self):
+        super().__init__(4, "terminated")
+
+    def step(self, action):
+        state, _, ended, *_ = super().step(action)
+        return state, float(ended and action == 1), ended, False, {}
+
+
+class Aim(gymnasium.Env):
+    """One step, whose reward is minus the distance from 12 + 3 × the observation."""
+
+    observation_space = spaces.Box(-1, 1, (1,), np.float64)
+    action_space = spaces.Box(5, 20, (1,), np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state = self.np_random.uniform(-1, 1, 1)
+        return self.state, {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        return self.state, -abs(float(action[0] - 12 - 3 * self.state[0])), True, False, {}
+
+
+class EverySpace(gymnasium.Env):
+    """One step. Each kind of observation shows a bit, and each part of the action must name one."""
+
+    action_space = spaces.MultiDiscrete([2, 3, 2, 2, 2, 2], start=[0, 0, 0, 0, 0, -4])
+
+    def __init__(self, side=6):
+        self.side = side
+        self.observation_space = spaces.Dict(
+            picture=spaces.Box(0, 255, (2, side, side), np.uint8),
+            words=spaces.Text(20),
+            nest=spaces.Tuple([spaces.Discrete(2, start=7), spaces.MultiDiscrete([[2, 5]])]),
+            switches=spaces.MultiBinary(2),
+            number=spaces.Box(-1, 1, (), np.int16),
+        )
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.bits = bits = self.np_random.integers(2, size=6)
+        self.observation = {
+            "picture": np.full((2, self.side, self.side), 255 * bits[0], np.uint8),
+            "words": ("go  left", "go à droite")[bits[1]],
+            "nest": (np.int64(7 + bits[2]), np.array([[1, 4 * bits[3]]])),
+            "switches": np.int8([bits[4], 1]),
+            "number": np.int16(2 * bits[5] - 1),
+        }
+        return self.observation, {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        right = action - self.action_space.start == self.bits
+        return self.observation, float(right.sum()), True, False, {}
+
+
+class Faulty(Count):
+    """Fails at its hundredth step; with a `marker` file, only until that file exists."""
+
+    def __init__(self, fault, marker=None):
+        super().__init__()
+        self.fault, self.marker, self.steps = fault, marker and Path(marker), 0
+
+    def step(self, action):
+        state, reward, *rest = super().step(action)
+        self.steps += 1
+        if self.steps < 100 or (self.marker and self.marker.exists()):
+            return state, reward, *rest
+        if self.marker:
+            self.marker.touch()
+        if self.fault == "raise":
+            raise KeyError("the door is locked")
+        if self.fault == "exit":
+            os._exit(3)
+        if self.fault == "hang":
+            time.sleep(600)
+        state = {"nan_observation": state * np.nan, "shape": np.zeros(3)}.get(self.fault, state)
+        return state, {"nan_reward": np.nan, "huge": 1e30}.get(self.fault, reward), *rest
+
+
+class Unshareable(gymnasium.Env):
+    observation_space, action_space = spaces.Sequence(spaces.Discrete(2)), spaces.Discrete(2)
