@@ -39,7 +39,7 @@ OPTIMIZERS: dict[str, dict[str, Any]] = {
     "adam": {"epsilon": 1e-7},
     "rmsprop": {"decay": 0.99, "momentum": 0.0, "epsilon": 0.1},
 }
-PAPER_CLONING = {"policy_cloning_cost": 0.01, "value_cloning_cost": 0.005, "teacher_tau": 0.0}
+PAPER_CLONING = {"policy_cloning_cost": 0.01, "value_cloning_cost": 0.005}
 
 # `total_environment_frames` is for one task alone; a list of tasks runs for two cycles.
 # `environments` is the number that the actors share between them.
@@ -48,11 +48,12 @@ BY_KIND: dict[str, dict[str, Any]] = {
         "frames_per_task": 800_000,
         "total_environment_frames": 2_000_000,
         "environments": 128,
-        "batch_size": 32,
+        "batch_size": 64,
         "unroll_length": 10,
-        "learning_rate": 0.002,
-        "entropy_cost": 0.015,
-        "policy_cloning_cost": 0.05,
+        "activation": "leaky_relu",  # Adam at this rate kills most plain ReLUs on a sparse reward.
+        "learning_rate": 0.003,
+        "discounting": 0.97,
+        "entropy_cost": 0.01,
         "max_episode_frames": 10_000,
     },
     "atari": {
@@ -200,6 +201,7 @@ BY_AGENT: dict[str, dict[str, Any]] = {
         "frames_per_task": 200_000,
         "environments": 32,
         "activation": "leaky_relu",
+        "discounting": 0.99,
         "warmup_frames": 5000,
         "exploration_frames": 50_000,
         "updates_per_step": 0.0625,
@@ -287,7 +289,6 @@ def fill_in(config: Config, kind: str, spec: SharedSpec) -> Config:
         defaults |= BY_AGENT.get(key, {})
     defaults |= BY_REPLAY.get(config.replay, {})
     environments = defaults.pop("environments", None)
-    cloning = {name: defaults.pop(name, cost) for name, cost in PAPER_CLONING.items()}
     torso = defaults.pop("torso", _automatic_torso(spec))
     config = config.with_defaults(_with_schedule(defaults, config))
 
@@ -297,13 +298,15 @@ def fill_in(config: Config, kind: str, spec: SharedSpec) -> Config:
             config.total_environment_frames // 2,
             config.unroll_length * config.num_action_repeats,
         )
-        later |= cloning | {"replay_capacity_frames": max(half, unroll)}
+        later |= PAPER_CLONING | {"replay_capacity_frames": max(half, unroll)}
     if config.ewc_cost:
         later["ewc_decay"] = 0.9
     if environments is not None:
         actors = 1
         if config.agent == "impala":
-            actors = config.num_actors or max(2, min(runtime.usable_cores() - 1, 8))
+            # MinAtar's steps are cheap beside the calls that carry them, so it wants few actors.
+            cores = runtime.usable_cores() // (2 if kind == "minatar" else 1)
+            actors = config.num_actors or max(1, min(cores, 8))
         elif config.level_name == "simultaneous":
             environments += -environments % len(config.tasks)
         later |= {"num_actors": actors, "environments_per_actor": -(-environments // actors)}

@@ -66,14 +66,18 @@ def test_losses_and_their_gradients_match_the_original(case):
     names = "policy_gradient_loss", "baseline_loss", "entropy_loss", "total_loss"
     assert_close([*terms, total], [expected[name] for name in names])
     gradients = tape.gradient(total, sources, unconnected_gradients="zero")
-    for name, gradient in zip(("target_policy_logits", "values", "bootstrap_value"), gradients, strict=True):
+    for name, gradient in zip(
+        ("target_policy_logits", "values", "bootstrap_value"), gradients, strict=True
+    ):
         assert_close(gradient, expected[f"grad_{name}"])
 
 
 @pytest.mark.parametrize("method", ["abs_one", "soft_asymmetric"])
 def test_reward_clipping_matches_the_original(method):
     table = golden("losses")["reward_clipping"]
-    assert_close(losses.clip_rewards(tf.constant(table["rewards"], tf.float32), method), table[method])
+    assert_close(
+        losses.clip_rewards(tf.constant(table["rewards"], tf.float32), method), table[method]
+    )
 
 
 def test_vtrace_does_not_leak_across_a_time_limit():
@@ -82,7 +86,9 @@ def test_vtrace_does_not_leak_across_a_time_limit():
     steps = StepOutput(tf.zeros((4, 1)), no, np.eye(4, 1, -2) > 0, np.eye(4, 1, -1) > 0, ())
     config = Config(discounting=1, reward_scale=1, reward_clipping="none")
     rewards, discounts = losses.rewards_and_discounts(steps, values, config)
-    result = vtrace.from_importance_weights(0 * rewards, discounts, rewards, values[:-1], values[-1])
+    result = vtrace.from_importance_weights(
+        0 * rewards, discounts, rewards, values[:-1], values[-1]
+    )
     assert_close(result.pg_advantages, np.zeros((3, 1)))
 
 
@@ -125,7 +131,9 @@ def test_rmsprop_matches_the_original(case):
     optimizer = optimizers.RMSProp([variable], **settings)
     for step, gradient in enumerate(case["gradients"]):
         optimizer.apply([tf.constant(gradient)], rate)
-        for name, slot in zip(("variable", "rms", "momentum"), (variable, *optimizer.state), strict=True):
+        for name, slot in zip(
+            ("variable", "rms", "momentum"), (variable, *optimizer.state), strict=True
+        ):
             assert_allclose(slot, after[name][step], rtol=1e-5, atol=1e-9)
 
 

@@ -55,14 +55,14 @@ class Count(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         self.time = 0
-        return np.zeros(1, np.float32), {}
+        return np.float32([self.blind]), {}
 
     def step(self, action):
         if self.sleep:
             time.sleep(self.sleep)
         self.time += 1
         ending = self.ending if self.time == self.length else None
-        state = np.float32([0 if self.blind else self.time])
+        state = np.float32([1 if self.blind else self.time])
         return state, 1.0, ending == "terminated", ending == "truncated", {}
 
 

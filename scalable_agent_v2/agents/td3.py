@@ -48,7 +48,9 @@ class Critic:
             networks.dense(1, scale=config.head_scale),
         ]
         if any(each.kind in ("image", "text") for each in inputs):  # These have not met the action.
-            self._layers.insert(1, networks.dense(config.hidden_size, networks.activation_of(config)))
+            self._layers.insert(
+                1, networks.dense(config.hidden_size, networks.activation_of(config))
+            )
         self(blank_step(spec, 2).observation, tf.zeros([2, spec.actions.size]))
         self.variables = networks.variables_of(*self._layers)
 

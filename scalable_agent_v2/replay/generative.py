@@ -113,7 +113,7 @@ class GenerativeReplay:
         return {"real": self._recent[-1000:], "generated": generated}
 
     def state(self) -> dict[str, Any]:
-        own = {"recent": self._recent, "counts": [self._unfitted, self._fitted]}
+        own = {"recent": self._recent, "counts": np.array([self._unfitted, self._fitted])}
         return own | self._best.state() | self.generator.state()
 
     def load(self, state: dict[str, Any]) -> None:

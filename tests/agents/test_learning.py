@@ -30,9 +30,11 @@ def two_tasks(logdir, **settings):
 def test_clear_and_ewc_keep_the_task_that_plain_impala_forgets():
     plain, _ = two_tasks("plain", replay_ratio=0)
     assert plain["peak_return"] > 0.9 and plain["final_return"] < 0.5
-    first, second = two_tasks("clear", replay_ratio=0.5)
+    first, second = two_tasks("clear", replay_ratio=0.5, policy_cloning_cost=0.3)
     assert first["final_return"] > 0.8 and second["final_return"] > 0.8
-    assert rows("training", "clear")[-1]["replay_shares"][world("Match")] == pytest.approx(0.5, abs=0.05)
+    assert rows("training", "clear")[-1]["replay_shares"][world("Match")] == pytest.approx(
+        0.5, abs=0.05
+    )
     first, _ = two_tasks("ewc", replay_ratio=0, ewc_cost=1e4)
     assert first["final_return"] > 0.8
 
@@ -59,12 +61,16 @@ def test_a_reward_on_an_unrolls_last_step_is_learned(settings):
 )
 def test_continuous_actions_are_learned_within_their_bounds(settings):
     settings = dict(settings)
-    frames = settings.pop("total_environment_frames", 40_000)
-    assert final_return("Aim", frames, **settings) > -1.0  # Ignoring the state earns -1.5.
+    run("Aim", settings.pop("total_environment_frames", 25_000), **settings)
+    policy = load_policy("run")
+    for state in (-0.8, 0.8):
+        mean = np.mean([policy.act([state]) for _ in range(400)])
+        assert mean == pytest.approx(12 + 3 * state, abs=0.7)
 
 
 def test_every_kind_of_observation_is_learned():
-    assert final_return("EverySpace", 30_000, **IMPALA | {"learning_rate": 0.005}) > 5.7  # Of 6.
+    settings = IMPALA | {"learning_rate": 0.003, "reward_clipping": "none", "unroll_length": 2}
+    assert final_return("EverySpace", 16_000, **settings) > 5.7  # Of 6.
 
 
 @pytest.mark.parametrize("replay", ["proportional", "generative"])
@@ -84,7 +90,8 @@ def test_dqn_learns(replay):
 def test_a_time_limit_is_no_ending(frames, settings, tmp_path):
     run("Count(blind=True)", frames, discounting=0.9, **settings)
     policy, _ = load_network(folder := RunFolder(tmp_path / "run"))
-    output, _ = policy.act(blank_step(folder.read_spec(), 1), (), tf.constant([0, 0]))
+    step = blank_step(folder.read_spec(), 1)._replace(observation=(tf.ones((1, 1)),))
+    output, _ = policy.act(step, (), tf.constant([0, 0]))
     assert float(output.baseline[0]) == pytest.approx(10, abs=0.5)
 
 

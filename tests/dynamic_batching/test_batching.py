@@ -51,7 +51,9 @@ def test_a_wrong_shape_fails_and_later_calls_work():
         assert batched(np.ones((1, 2))).numpy().tolist() == [[1, 1]]
 
 
-@pytest.mark.parametrize("function", [lambda x: tf.debugging.check_numerics(x / 0, "no"), lambda x: x[:1]])
+@pytest.mark.parametrize(
+    "function", [lambda x: tf.debugging.check_numerics(x / 0, "no"), lambda x: x[:1]]
+)
 def test_an_error_or_lost_rows_reach_every_caller(function):
     with batch_fn_with_options(3, timeout_ms=None)(function) as batched:
         futures = in_threads(batched, [np.ones(1)] * 3)

@@ -22,7 +22,9 @@ def random():
 def make(replay, capacity, kind=Buffer, observations=VECTOR, **settings):
     exponents = {"priority_exponent": 1, "importance_exponent": 0.5}
     settings = (exponents if replay in ("proportional", "rank") else {}) | settings
-    config = Config(replay=replay, replay_capacity_frames=capacity, num_action_repeats=1, **settings)
+    config = Config(
+        replay=replay, replay_capacity_frames=capacity, num_action_repeats=1, **settings
+    )
     task = spaces.describe(observations, gym_spaces.Discrete(2))
     return kind(config, spaces.share({"task": task}, None, None))
 
@@ -42,7 +44,10 @@ def test_n_step_returns_stop_at_both_kinds_of_end_however_unrolls_are_cut(length
     steps = StepOutput(1.0 * state, time == 6, state == 0, (time == 3) | (time == 6), (state,))
     cutter, found = TransitionCutter(2, 0.5), []
     for start in range(0, 8, length):
-        part = StepOutput(*(x[start : start + length + 1] for x in steps[:4]), (state[start : start + length + 1],))
+        part = StepOutput(
+            *(x[start : start + length + 1] for x in steps[:4]),
+            (state[start : start + length + 1],),
+        )
         ((s,), _, r, discount, (s_t,)), _ = cutter.cut(part, np.zeros((length, 1)), np.zeros(1))
         found += zip(s, r, discount, s_t, strict=True)
     assert found == [(0, 2, 0.25, 2), (1, 3.5, 0.25, 3), (2, 3, 0.5, 3), (0, 2, 0, 2), (1, 2, 0, 2)]
@@ -55,7 +60,13 @@ def test_a_wrapped_ring_keeps_last_observations_and_stores_each_frame_once(rando
     pictures = gym_spaces.Box(0, 255, (20, 20, 4), np.uint8)
     ring, resumed = (make("uniform", 101, observations=pictures) for _ in range(2))
     for start in range(0, 500, 10):
-        add(ring, random, stacks[start : start + 10], stacks[start + 1 : start + 11], r=start + np.arange(10))
+        add(
+            ring,
+            random,
+            stacks[start : start + 10],
+            stacks[start + 1 : start + 11],
+            r=start + np.arange(10),
+        )
     resumed.load(ring.state())
     for each in (ring, resumed):
         (s_tm1,), _, numbers, _, (s_t,) = each.sample((20, 100), random, 0).transitions
@@ -134,11 +145,17 @@ def test_priorities_cross_the_blind_cliffwalk_in_a_third_of_the_updates():
 
 def known_transitions(replay, random, low, high, count):
     """s′ = s ± 0.1 by action; one step in fifty ends, and pays 10."""
-    s, a, ends = random.uniform(low, high, count), random.integers(2, size=count), random.random(count) < 0.02
+    s, a, ends = (
+        random.uniform(low, high, count),
+        random.integers(2, size=count),
+        random.random(count) < 0.02,
+    )
     add(replay, random, s, s + 0.2 * a - 0.1, a, 10.0 * ends, 0.9 * ~ends, ends)
 
 
-@pytest.mark.parametrize("name, capacity, count, slack", [("generative", 256, 2048, 1), ("gan", 512, 16_384, 6)])
+@pytest.mark.parametrize(
+    "name, capacity, count, slack", [("generative", 256, 2048, 1), ("gan", 512, 16_384, 6)]
+)
 def test_each_generator_recovers_a_known_distribution(random, name, capacity, count, slack):
     replay = make(name, capacity, GenerativeReplay, discounting=0.9, gan_data="whole")
     known_transitions(replay, random, 0, 1, count)

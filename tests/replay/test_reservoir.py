@@ -69,7 +69,9 @@ def test_another_number_of_hosts_loses_no_unroll():
         shards.share_out(PATH, hosts, batch_size=6)
         assert len(list(Path().glob("*.sqlite"))) == hosts
         for host in range(hosts):
-            with contextlib.closing(Reservoir(shards.shard_path(PATH, host), 600, 600, hosts)) as own:
+            with contextlib.closing(
+                Reservoir(shards.shard_path(PATH, host), 600, 600, hosts)
+            ) as own:
                 assert held(own) == {i for i in range(600) if i % 6 // (6 // hosts) == host}
 
 
@@ -91,11 +93,17 @@ def test_the_codec_returns_what_it_packed(seed):
     length, size = random.integers(1, 6, 2)
 
     def field(dtype, *shape):
-        return tf.constant((100 * random.random(shape) * random.integers(2, size=shape)).astype(dtype))
+        return tf.constant(
+            (100 * random.random(shape) * random.integers(2, size=shape)).astype(dtype)
+        )
 
     flags = [field(bool, length + 1, size) for _ in range(3)]
     seen = field("uint8", length + 1, size, 3, 2, 5), field("int32", length + 1, size, 4)
-    acted = field("int32", length, size), field("float32", length, size, 6), field("float32", length, size)
+    acted = (
+        field("int32", length, size),
+        field("float32", length, size, 6),
+        field("float32", length, size),
+    )
     steps = StepOutput(field("float32", length + 1, size), *flags, seen)
     unrolls = ActorOutput((field("float32", size, 7),), steps, AgentOutput(*acted))
     codec = UnrollCodec(tf.nest.map_structure(tf.TensorSpec.from_tensor, unrolls))
