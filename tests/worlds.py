@@ -129,8 +129,8 @@ class EverySpace(gymnasium.Env):
 class Faulty(Count):
     """Fails at its hundredth step; with a `marker` file, only until that file exists."""
 
-    def __init__(self, fault, marker=None):
-        super().__init__()
+    def __init__(self, fault, marker=None, continuous=False):
+        super().__init__(continuous=continuous)
         self.fault, self.marker, self.steps = fault, marker and Path(marker), 0
 
     def step(self, action):

@@ -1,0 +1,49 @@
+"""A program: makes one CLEAR update under the strategy named, and saves the weights it gives."""
+
+import sys
+
+import numpy as np
+
+from scalable_agent_v2 import Config, runtime
+from scalable_agent_v2.planning import resolve
+
+
+def one_update(strategy):
+    import tensorflow as tf
+
+    from scalable_agent_v2.agents.impala import make_agent, make_policy
+    from scalable_agent_v2.agents.impala.actor import unroll_codec
+    from scalable_agent_v2.agents.impala.clear import Batch
+    from scalable_agent_v2.cluster.hosts import Hosts
+    from scalable_agent_v2.target_updates import update_target_variables
+
+    settings = {"core": "lstm", "replay_ratio": 0.5, "max_gradient_norm": 0.1, "batch_size": 4}
+    settings |= {"optimizer": "rmsprop", "unroll_length": 3, "strategy": strategy}
+    plan = resolve(Config(level_name="tests.worlds:Match", **settings))
+    hosts, random = Hosts(plan.config), np.random.default_rng(0)
+    policy = make_policy(plan.config, plan.spec)
+    for variable in policy.variables:
+        variable.assign(random.normal(0, 0.1, variable.shape))
+    learner = make_agent(plan, policy, None)._learner
+    update_target_variables(learner.policy.variables, policy.variables)
+
+    def noise(spec):
+        return tf.cast(random.random([size or 4 for size in spec.shape]) > 0.7, spec.dtype)
+
+    unrolls = tf.nest.map_structure(noise, unroll_codec(plan, policy).signature)
+    batch = Batch(unrolls, tf.constant([-1, -1, 3, 5])).select(
+        slice(hosts.number, None, hosts.count)
+    )
+    metrics = tf.function(learner.update)(batch, 10.0)
+    assert metrics["gradient_norm"] > 0.1 and metrics["policy_cloning_loss"] > 0
+    return np.concatenate([variable.numpy().ravel() for variable in learner.policy.variables])
+
+
+if __name__ == "__main__":
+    runtime.start_tensorflow()
+    if sys.argv[1] == "mirrored":
+        from tensorflow import config
+
+        two = [config.LogicalDeviceConfiguration()] * 2
+        config.set_logical_device_configuration(config.list_physical_devices("CPU")[0], two)
+    np.save(sys.argv[2], one_update(sys.argv[1]))

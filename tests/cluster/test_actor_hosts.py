@@ -1,0 +1,97 @@
+import contextlib
+import socket
+import subprocess
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import pytest
+
+from scalable_agent_v2 import Config, train
+from scalable_agent_v2.agents.impala.actor import ActingNetwork
+from scalable_agent_v2.agents.impala.remote_actors import RemoteActors
+from scalable_agent_v2.cluster import messages
+from scalable_agent_v2.errors import ConfigError
+from scalable_agent_v2.planning import resolve
+from tests.helpers import ended, final_return, saved_frames, started, wait_for, world
+
+
+@pytest.fixture
+def address():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return f"localhost:{free.getsockname()[1]}"
+
+
+def test_a_learner_learns_from_an_actor_over_tls_and_then_dismisses_it(address, monkeypatch):
+    monkeypatch.setenv(messages.TOKEN_VARIABLE, "our secret")
+    command = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out ours.pem -subj /CN=localhost"
+    subprocess.run(command.split(), check=True, capture_output=True)
+    shared = {"task": 0, "learner_address": address, "tls_certificate": "ours.pem"}
+    with ThreadPoolExecutor() as pool:
+        actor = pool.submit(train, Config(job_name="actor", **shared))
+        settings = {"learning_rate": 0.01, "unroll_length": 4, "tls_key": "key.pem", **shared}
+        assert final_return("Match", 8000, **settings) > 0.9
+        assert actor.result(30) == {}
+    assert subprocess.run(["grep", "-rq", "our secret", "run"]).returncode == 1
+
+
+def test_bad_messages_are_refused_and_the_learner_goes_on(address, monkeypatch):
+    monkeypatch.setenv(messages.TOKEN_VARIABLE, "right")
+    plan = resolve(Config(level_name=world("Match"), task=0, learner_address=address))
+    learner = RemoteActors(plan, ActingNetwork(plan), threading.Event())
+    learner._server.start()
+    channel = grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)])
+    hello = {"actor": 0, "version": -1, "start": ""}
+
+    def send(message, token=b"right", version=messages.VERSION):
+        call = channel.unary_unary(f"/{messages.SERVICE}/Exchange")
+        try:
+            return call(message, 30, (("token-bin", token), ("version", version)))
+        except grpc.RpcError as error:
+            return error.code().name
+
+    with contextlib.closing(learner), channel:
+        assert send(messages.encode(hello), token=b"wrong") == "UNAUTHENTICATED"
+        assert send(messages.encode(hello), version="0") == "FAILED_PRECONDITION"
+        assert send(b"noise") == "INVALID_ARGUMENT"
+        assert send(bytes(2**23)) == "RESOURCE_EXHAUSTED"
+        work, weights = messages.decode(send(messages.encode(hello)))
+        assert work["settings"]["level_name"] == world("Match") and weights
+        assert send(messages.encode(hello | work, b"no unrolls")) == "INVALID_ARGUMENT"
+
+
+def test_off_loopback_a_token_is_required(monkeypatch):
+    monkeypatch.delenv(messages.TOKEN_VARIABLE, raising=False)
+    assert messages.token_for("[::1]:8000") == b""
+    with pytest.raises(ConfigError, match=messages.TOKEN_VARIABLE):
+        messages.token_for("0.0.0.0:8000")
+
+
+@pytest.mark.slow
+def test_actors_outlive_a_killed_actor_a_killed_learner_and_a_partition(hosts):
+    def start(host, *flags):
+        flags += (f"--learner_address={hosts[0].address}:8000",)
+        return started(*flags, prefix=host.prefix, SCALABLE_AGENT_TOKEN="secret")
+
+    def progress(*processes):
+        before = saved_frames()
+        wait_for(lambda: saved_frames() > before + 2000, *processes)
+
+    flags = "--job_name=learner", "--task=0", "--logdir=run", "--level_name=tests.worlds:Match"
+    flags += "--checkpoint_seconds=1", "--replay_ratio=0.5", "--total_environment_frames=1e7"
+    with start(hosts[1], "--job_name=actor", "--task=0") as actor:
+        with start(hosts[0], *flags) as learner:
+            with start(hosts[1], "--job_name=actor", "--task=1") as doomed:
+                wait_for(lambda: "plays for" in doomed.log.read_text(), doomed, learner)
+                progress(actor, learner)
+            progress(actor, learner)
+            hosts[1].set_cable("down")
+            time.sleep(10)
+            hosts[1].set_cable("up")
+            progress(actor, learner)
+        with start(
+            hosts[0], *flags, f"--total_environment_frames={saved_frames() + 5000}"
+        ) as learner:
+            ended(learner)
+        assert ended(actor, seconds=30).count("plays for") == 2

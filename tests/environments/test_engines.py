@@ -1,0 +1,99 @@
+"""Each suite through the whole loop. Those whose engine is not installed are skipped."""
+
+import importlib.util
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from flags.definitions import parse
+from flags.main import exit_status
+from scalable_agent_v2 import Config
+from scalable_agent_v2.environments import dmlab30, minatar_adapter
+from scalable_agent_v2.environments.batches import make_batch
+from scalable_agent_v2.environments.tasks import SUITES, EnvironmentOptions, find_task
+from scalable_agent_v2.planning import resolve
+from tests.helpers import ROOT, golden, rows, run
+
+TINY = {"num_actors": 1, "environments_per_actor": 2, "batch_size": 2, "unroll_length": 3}
+TINY |= {"evaluation_episodes": 1, "test_num_episodes": 1, "max_episode_frames": 40}
+
+
+@pytest.mark.parametrize(
+    "suite, engine", [("minatar",) * 2, ("atari", "ale_py"), ("doom", "vizdoom"), ("minigrid",) * 2]
+)
+def test_a_suite_trains_and_evaluates(suite, engine):
+    pytest.importorskip(engine)
+    tasks = SUITES[suite][:3]
+    summary = run(None, 72, tasks=tasks, level_name="sequential", frames_per_task=72, **TINY)
+    assert list(summary) == list(tasks) and rows("training")[-1]["policy_cloning_loss"] >= -1e-6
+    assert [path.name for path in Path().iterdir()] == ["run"]
+
+
+def test_atari_rewards_are_raw():
+    pytest.importorskip("ale_py")
+    games = make_batch(find_task("atari/space_invaders"), EnvironmentOptions(4), 1)
+    games.reset([0])
+    assert max(games.step([1], [True]).rewards[0] for _ in range(200)) >= 5
+
+
+def test_our_quicker_numpy_leaves_space_invaders_as_it_is(monkeypatch):
+    def play():
+        game, actions = minatar_adapter.MinAtar("space_invaders"), np.random.default_rng(0)
+        game.reset(seed=0)
+        steps = []
+        for action in actions.integers(6, size=2000):
+            steps.append(game.step(action)[:3])
+            if steps[-1][2]:
+                game.reset()
+        return steps
+
+    ours = play()
+    monkeypatch.setattr(minatar_adapter.space_invaders, "np", np)
+    np.testing.assert_equal(ours, play())
+
+
+def test_dmlab30_scores_match_the_published_table():
+    levels = golden("dmlab30")["levels"]
+    assert {x["train"]: (x["human"], x["random"]) for x in levels} == dmlab30.SCORES
+    assert all(dmlab30.held_out_level(x["train"]) == x["test"] for x in levels)
+    doubled = {x["train"]: 2 * x["human"] - x["random"] for x in levels}
+    assert dmlab30.human_normalized_score(doubled) == pytest.approx(200)
+    assert dmlab30.human_normalized_score(doubled, cap=100) == pytest.approx(100)
+
+
+@pytest.fixture
+def stand_in(monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(ROOT / "tests" / "stand_ins")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr("scalable_agent_v2.run_loop.load_ops", lambda: None)
+
+
+def test_deepmind_lab_gets_the_originals_defaults(stand_in):
+    config = resolve(parse(["--num_actors=48", "--batch_size=32"])[1]).config
+    expected = Config(
+        level_name="explore_goal_locations_small", total_environment_frames=1e9, unroll_length=100,
+        num_action_repeats=4, width=96, height=72, entropy_cost=0.00025, baseline_cost=0.5,
+        discounting=0.99, learning_rate=0.00048, decay=0.99, momentum=0, epsilon=0.1,
+        test_num_episodes=10, environments_per_actor=1, torso="deep", core="lstm",
+        reward_clipping="abs_one", learning_rate_schedule="linear", replay_ratio=0,
+    )  # fmt: skip
+    assert expected.given().items() <= config.given().items()
+
+
+def test_dmlab30_trains_and_tests_on_the_stand_in(stand_in, capsys):
+    flags = "--level_name=dmlab30 --num_actors=1 --environments_per_actor=30 --batch_size=30"
+    flags += " --unroll_length=5 --width=8 --height=8 --total_environment_frames=1200"
+    assert exit_status(flags.split()) == 0
+    (folder,) = Path("runs").iterdir()
+    expected = dmlab30.human_normalized_score(dict.fromkeys(dmlab30.SCORES, 5))
+    assert rows("training", folder)[0]["dmlab30/training_no_cap"] == pytest.approx(expected)
+    assert not rows("evaluation", folder)
+    assert exit_status(["--mode=test", "--level_name=dmlab30", "--test_num_episodes=1"]) == 0
+    held_out = dmlab30.human_normalized_score(dict.fromkeys(dmlab30.SCORES, 10), cap=100)
+    assert f"Cap 100: {held_out:.2f}" in capsys.readouterr().out
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("deepmind_lab"), reason="needs DeepMind Lab")
+def test_the_real_deepmind_lab():
+    assert list(run(None, 24, tasks="dmlab", **TINY)) == list(SUITES["dmlab"])
