@@ -22,6 +22,8 @@ SOURCE = Path(__file__).with_name("batcher.cc")
 def load_ops() -> Any | None:
     """Returns the module of ops, or warns once and returns None if it cannot be had."""
     try:
+        if (built_by_bazel := SOURCE.with_suffix(".so")).exists():
+            return tf.load_op_library(str(built_by_bazel))
         return _load_or_compile(_cached_path())
     except (OSError, tf.errors.OpError) as error:
         reason = str(error)

@@ -1,0 +1,34 @@
+# docker build --target cpu -t scalable-agent .     (or --target gpu, or --target dmlab)
+# docker run -v "$PWD/runs:/home/agent/runs" scalable-agent --level_name=sequential
+FROM python:3.11-slim-bookworm AS base
+# hadolint ignore=DL3008
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends g++ \
+    && rm -rf /var/lib/apt/lists/* \
+    && useradd --create-home --uid 1000 agent
+COPY . /opt/scalable_agent_v2
+RUN pip install --no-cache-dir -c /opt/scalable_agent_v2/constraints.txt "/opt/scalable_agent_v2[all]"
+USER agent
+WORKDIR /home/agent
+RUN python -c "from dynamic_batching.library import load_ops; assert load_ops()"
+ENTRYPOINT ["scalable-agent"]
+CMD ["--help"]
+
+# Run it with --gpus all. The host needs NVIDIA's driver and container toolkit.
+FROM base AS gpu
+USER root
+RUN pip install --no-cache-dir -c /opt/scalable_agent_v2/constraints.txt "/opt/scalable_agent_v2[gpu]"
+USER agent
+
+# DeepMind Lab has no binary package. Build its wheel for Python 3.11 and the NumPy in
+# constraints.txt (see docs/environments.md), and put it beside this file.
+FROM base AS dmlab
+USER root
+# hadolint ignore=DL3008,DL3013
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends libgl1 libosmesa6 libsdl2-2.0-0 \
+    && rm -rf /var/lib/apt/lists/* \
+    && pip install --no-cache-dir setuptools /opt/scalable_agent_v2/deepmind_lab-*.whl
+USER agent
+
+FROM base AS cpu

@@ -1,0 +1,34 @@
+# Each target makes .venv and installs what it needs. Pass flags as FLAGS="--replay_ratio=0".
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: train test lint trials
+
+train: .venv/installed
+	$(BIN)/python experiment.py --mode=train --level_name=sequential $(FLAGS)
+
+test: .venv/installed-for-tests
+	$(BIN)/python -m pytest --quiet --numprocesses=logical --maxprocesses=4 --dist=worksteal -rs $(FLAGS)
+
+trials: .venv/installed-for-tests
+	$(BIN)/python -m pytest --verbose -m slow -rs $(FLAGS)
+
+lint: .venv/installed-for-tests
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+.venv/installed: pyproject.toml setup.py constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "This needs Python 3.11 or newer: make PYTHON=python3.12")'
+	@echo "Installing into .venv. The first time takes a few minutes."
+	$(PYTHON) -m venv .venv
+	$(INSTALL) --editable .
+	touch $@
+
+# tf-agents pins versions that break beside today's TensorFlow, but works without them.
+.venv/installed-for-tests: .venv/installed
+	$(INSTALL) --editable '.[all,dev]'
+	$(INSTALL) --no-deps tf-agents gin-config gym gym-notices
+	touch $@
