@@ -1,7 +1,7 @@
 """CLEAR on two variants of your own environment.
 
 python examples/own_environment.py
-python experiment.py --tasks="examples.own_environment:Corridor,examples.own_environment:Corridor(goal=0)"
+python experiment.py --level_name="examples.own_environment:Corridor(goal=0)"
 """
 
 import functools

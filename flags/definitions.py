@@ -4,6 +4,7 @@ import dataclasses
 import shutil
 import textwrap
 from collections.abc import Sequence
+from typing import Any
 
 from absl import flags
 
@@ -77,8 +78,9 @@ def parse(arguments: Sequence[str]) -> tuple[Command, Config]:
         raise ConfigError(
             f"Cannot read {stray[0]!r}. Write flags as --name=value, and quote values with spaces."
         )
-    command = Command(**{name: values[name].value for name in _COMMAND_FIELDS})
-    return command, Config(**{name: values[name].value for name in FIELDS})
+    typed: dict[str, Any] = values.flag_values_dict()
+    command = Command(**{name: typed[name] for name in _COMMAND_FIELDS})
+    return command, Config(**{name: typed[name] for name in FIELDS})
 
 
 class _Switch(flags.BooleanFlag):

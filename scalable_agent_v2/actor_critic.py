@@ -1,4 +1,4 @@
-"""The network of IMPALA and A2C: an encoder, an LSTM or no core, and heads for the policy and the value."""
+"""The network of IMPALA and A2C: an encoder, an LSTM or no core, and two heads."""
 
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ class Predictions(NamedTuple):
     features: tf.Tensor  # [T, B, units], from the encoder.
 
 
-class Network(layers.Layer):  # type: ignore[misc]
+class Network(layers.Layer):
     def __init__(self, config: Config, spec: SharedSpec) -> None:
         super().__init__(autocast=False)
         self._actions = spec.actions

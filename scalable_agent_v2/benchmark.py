@@ -126,8 +126,7 @@ def _advice(config: Config, costs: dict[str, float]) -> str:
         idle: f"--num_actors={2 * config.num_actors}, or a higher --threads_per_op, to use idle cores.",
         workers
         + overhead: f"{more_rows} --batch_size={2 * config.batch_size}, for fewer, larger calls.",
-        forward
-        + training: "--precision=bfloat16, a smaller --torso, --width and --height, or a GPU.",
+        forward + training: "--precision=bfloat16, a smaller --torso or image, or a GPU.",
         environment: "more cores, with a higher --num_actors: the environment is the limit.",
     }
     return by_cost[max(by_cost)]

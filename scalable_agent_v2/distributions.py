@@ -16,7 +16,7 @@ def num_parameters(actions: Actions) -> int:
     return 2 * actions.size if actions.kind == "continuous" else sum(actions.counts)
 
 
-class PolicyHead(layers.Layer):  # type: ignore[misc]
+class PolicyHead(layers.Layer):
     """Maps features to parameters. A Gaussian's deviation is learned, but ignores the state."""
 
     def __init__(self, actions: Actions, scale: float) -> None:

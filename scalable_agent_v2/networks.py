@@ -72,7 +72,7 @@ def build_torso(name: str, shape: tuple[int, ...], config: Config, dtype: str) -
     return keras.Model(inputs, x)
 
 
-class OwnTorso(layers.Layer):  # type: ignore[misc]
+class OwnTorso(layers.Layer):
     """A user's Keras layer or Sonnet module, named as module:Class."""
 
     def __init__(self, name: str, shape: tuple[int, ...]) -> None:
@@ -107,7 +107,7 @@ def variables_of(*models: layers.Layer) -> list[tf.Variable]:
     return list({id(variable): variable for variable in variables}.values())
 
 
-class Encoder(layers.Layer):  # type: ignore[misc]
+class Encoder(layers.Layer):
     """Maps a batch of observations to [N, features].
 
     Each image has a torso. Vectors and categoricals together have one more, which is `mlp`
@@ -154,7 +154,7 @@ def _scaled(values: tf.Tensor, scale: float, dtype: str) -> tf.Tensor:
     return values if scale == 1 else values * (1 / scale)
 
 
-class Instruction(layers.Layer):  # type: ignore[misc]
+class Instruction(layers.Layer):
     """Maps [N, words] hashed words to [N, 64]. No words give zeros."""
 
     def __init__(self) -> None:
@@ -180,7 +180,7 @@ class Instruction(layers.Layer):  # type: ignore[misc]
         return tf.reduce_sum(outputs * is_last_word[..., None], axis=0)
 
 
-class LSTM(layers.Layer):  # type: ignore[misc]
+class LSTM(layers.Layer):
     """An LSTM over [T, B, features] whose state is cleared wherever `resets`, [T, B], is true.
 
     Keras's own cannot reset inside a sequence, and projects its inputs one step at a time.

@@ -18,7 +18,7 @@ from scalable_agent_v2.structs import Policy, StepOutput
 def load_policy(
     run: str | os.PathLike[str], task: str | None = None, *, seed: int = 0
 ) -> "TrainedPolicy":
-    """Loads the newest checkpoint in a run's folder. `task` is needed if its tasks' spaces differ."""
+    """Loads a run's newest checkpoint. `task` is needed if its tasks' spaces differ."""
     folder = RunFolder(Path(run).expanduser())
     spec = folder.read_spec()
     by_lower_case = {name.lower(): name for name in spec.tasks}

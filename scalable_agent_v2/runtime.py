@@ -23,7 +23,7 @@ def usable_cores() -> int:
 
 
 def has_bfloat16() -> bool:
-    from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[attr-defined]
+    from numpy._core._multiarray_umath import __cpu_features__
 
     return bool(__cpu_features__.get("AVX512BF16"))
 

@@ -35,7 +35,7 @@ def periodic_target_update(
     )
 
 
-class PeriodicUpdate(tf.Module):  # type: ignore[misc]
+class PeriodicUpdate(tf.Module):
     """Counts its calls in a variable, so that a checkpoint can hold its place in the period."""
 
     def __init__(self, update: Callable[[], None], period: int) -> None:

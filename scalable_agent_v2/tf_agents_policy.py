@@ -9,7 +9,7 @@ from tf_agents.trajectories import policy_step
 from scalable_agent_v2.policies import TrainedPolicy
 
 
-class AsPyPolicy(py_policy.PyPolicy):  # type: ignore[misc]
+class AsPyPolicy(py_policy.PyPolicy):
     """Plays one environment at a time, since `policy` keeps the LSTM's state itself."""
 
     def __init__(self, policy: TrainedPolicy, time_step_spec: Any, action_spec: Any) -> None:

@@ -27,9 +27,9 @@ def world(name):
     return f"tests.worlds:{name}"
 
 
-def run(task=None, frames=None, logdir="run", **settings):
+def run(name=None, frames=None, logdir="run", **settings):
     """Trains in this process, evaluating at the start and the end. Returns the summary's tasks."""
-    settings = {"evaluations_per_phase": 1, "level_name": task and world(task), **settings}
+    settings = {"evaluations_per_phase": 1, "level_name": name and world(name), **settings}
     return train(Config(total_environment_frames=frames, logdir=logdir, **settings))["tasks"]
 
 

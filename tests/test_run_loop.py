@@ -70,7 +70,7 @@ def test_tasks_switch_on_time_with_bounded_lag_and_nothing_is_left_behind():
     assert [row["frames"] // 500 for row in evaluated] == list(range(9))
     assert evaluated[-1]["episodes"] == evaluated[-1]["capped_episodes"] == 37
     last = rows("training")[-1]
-    # 400 unrolls of the first task, of about 890: the second's time limits take steps without frames.
+    # The first task's 2,000 frames are 400 unrolls.
     offered = 8 * (weights()["updates/0"] + 1)
     assert last["replay_shares"]["one"] * offered == pytest.approx(400, abs=8)
     assert last["replay_shares"]["endless"] == 0 and 0 < last["policy_lag"] <= 4

@@ -52,7 +52,8 @@ def test_an_exported_lstm_has_its_runs_distribution_on_every_kind_of_space():
 def test_other_agents_export_their_own_actions(agent):
     stored = ROOT / "tests/stored_runs/format1" / agent
     observation = (worlds.Aim if agent == "td3" else worlds.Match)().reset(seed=0)[0]
-    action = exported(stored).act(observation[None])["action"][0]
+    model = exported(stored)
+    action = model.act(observation[None])["action"][0]
     np.testing.assert_allclose(action, load_policy(stored).act(observation), rtol=1e-5)
 
 
@@ -65,15 +66,17 @@ def test_an_own_torso_is_trained_copied_saved_and_exported(torso):
     (name,) = (x for x in after if x.startswith("policy") and after[x].shape == (5, 17))
     assert 0 < np.abs(after[name] - before[name]).max() < 0.05  # From those weights, and moved.
     np.testing.assert_array_equal(after[name.replace("policy", "target")], after[name])
-    observation, policy = np.float32([1, 0, 0, 0, 1]), load_policy("run")
+    observation, policy, model = np.float32([1, 0, 0, 0, 1]), load_policy("run"), exported()
     policy.act(observation)
     np.testing.assert_allclose(
-        exported().act(observation[None])["parameters"][0], policy.parameters, atol=1e-6
+        model.act(observation[None])["parameters"][0], policy.parameters, atol=1e-6
     )
     if torso == "WithSonnet":
         program = (
-            "import sys; sys.modules.update(sonnet=None, scalable_agent_v2=None, tensorflow_probability=None);"
-            "import tensorflow as tf; assert 0 <= tf.saved_model.load('model').act(tf.ones((1, 5)))['action'] < 4"
+            "import sys; sys.modules.update(sonnet=None, scalable_agent_v2=None);"
+            "sys.modules.update(tensorflow_probability=None);"
+            "import tensorflow as tf; model = tf.saved_model.load('model');"
+            "assert 0 <= model.act(tf.ones((1, 5)))['action'] < 4"
         )
         subprocess.run([sys.executable, "-c", program], check=True, capture_output=True)
 

@@ -66,8 +66,10 @@ class Td3:
         self._config, self._action_size = config, spec.actions.size
         self._actor, self._target_actor = actor, Actor(config, spec)
         self._critics, self._target_critics = ([Critic(config, spec) for _ in "12"] for _ in "ab")
-        online = [v for each in (actor, *self._critics) for v in each.variables]
-        target = [v for each in (self._target_actor, *self._target_critics) for v in each.variables]
+        online = actor.variables + [v for each in self._critics for v in each.variables]
+        target = self._target_actor.variables + [
+            v for x in self._target_critics for v in x.variables
+        ]
         update_target_variables(target, online)
         period, tau = config.target_update_period, config.target_tau
         self._update_targets = periodic_target_update(target, online, period, tau)

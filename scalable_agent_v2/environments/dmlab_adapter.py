@@ -44,7 +44,7 @@ class LevelCache:
         return self._folder / hashlib.sha256(key.encode()).hexdigest()
 
 
-class DeepMindLab(gymnasium.Env[dict[str, Any], int]):
+class DeepMindLab(gymnasium.Env[dict[str, Any], Any]):
     """The engine gives no last frame, so its time limit counts as an ending."""
 
     def __init__(self, task: Task, options: EnvironmentOptions) -> None:

@@ -31,7 +31,7 @@ def make(task: Task, options: EnvironmentOptions, render: bool = False) -> gymna
     return Doom(task.level, options.num_action_repeats, **task.kwargs)
 
 
-class Doom(gymnasium.Env[np.ndarray, int]):
+class Doom(gymnasium.Env[np.ndarray, Any]):
     """The engine gives no last frame, so its time limit counts as an ending."""
 
     def __init__(self, scenario: str, repeats: int) -> None:

@@ -91,7 +91,7 @@ class Host:
         self._step.is_first.fill(True)
         self._rewards, self._returns = np.zeros(size), np.zeros(size)
         self._frames = np.zeros(size, np.int64)
-        self._episodes_left: list[float] = list(work.episodes or [math.inf] * size)
+        self._episodes_left: list[float] = [*work.episodes] if work.episodes else [math.inf] * size
         self._active = [left > 0 for left in self._episodes_left]
         self._random = np.random.default_rng(list(work.seed))
         start = 0

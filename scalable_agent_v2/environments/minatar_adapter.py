@@ -41,7 +41,7 @@ def make(task: Task, options: EnvironmentOptions, render: bool = False) -> gymna
     return repeat_actions(MinAtar(task.level, **task.kwargs), options.num_action_repeats)
 
 
-class MinAtar(gymnasium.Env[np.ndarray, int]):
+class MinAtar(gymnasium.Env[np.ndarray, Any]):
     def __init__(self, game: str, **kwargs: Any) -> None:
         self._game = minatar.Environment(game, **kwargs)
         self.observation_space = gymnasium.spaces.Box(0, 1, self._game.state_shape(), np.bool_)

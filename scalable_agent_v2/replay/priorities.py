@@ -10,7 +10,7 @@ Draws = tuple[np.ndarray, np.ndarray]  # Slots, and the chance that each had.
 
 
 class Proportional:
-    """P ∝ priority^α, from a sum tree. Sums are worked out anew from their parts, so none drifts."""
+    """P ∝ priority^α, from a sum tree. Sums are made anew from their parts, so none drifts."""
 
     def __init__(self, capacity: int, exponent: float) -> None:
         self.values, self._exponent = np.zeros(capacity), exponent

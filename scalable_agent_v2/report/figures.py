@@ -142,7 +142,9 @@ def _transitions(collection: Collection) -> Drawing | None:
     for path, axes in zip(files.values(), panels, strict=True):
         with np.load(path) as stored:
             dots = {
-                name: axes.scatter(*stored[name][:, :2].T, s=5, color=colour, marker=marker)
+                name: axes.scatter(
+                    stored[name][:, 0], stored[name][:, 1], s=5, color=colour, marker=marker
+                )
                 for name, colour, marker in (
                     ("generated", _COLOURS[3], "o"),
                     ("real", _COLOURS[0], "x"),
@@ -178,7 +180,7 @@ def _band(axes: Axes, curves: Sequence[measures.Curve], index: int, stretch: flo
     frames = np.unique(np.minimum(curves[0].frames, end))
     frames = frames if len(frames) <= 400 else np.linspace(frames[0], end, 400)
     returns = np.array([np.interp(frames, curve.frames, curve.returns) for curve in curves])
-    look = _look(index) | {"marker": "o" if len(frames) == 1 else None}
+    look: dict[str, Any] = _look(index) | {"marker": "o" if len(frames) == 1 else None}
     low, high = results.interval(returns)
     axes.fill_between(frames * stretch, low, high, color=look["color"], alpha=0.15, linewidth=0)
     return axes.plot(frames * stretch, results.interquartile_mean(returns), **look)[0]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import stats
@@ -77,13 +77,11 @@ def results_of(collection: Collection) -> list[Result]:
             if runs:
                 found.append(
                     Result(condition, task, {m: estimate(v) for m, v in columns.items() if v})
-                )  # type: ignore[arg-type]
+                )
     return found
 
 
-def _measure(
-    run: Run, task: str, scale: float, separate: measures.Curve | None
-) -> dict[str, float | None]:
+def _measure(run: Run, task: str, scale: float, separate: measures.Curve | None) -> dict[str, Any]:
     curve, spans = run.curves[task], measures.training_spans(run.schedule, task)
     own = measures.summarize_task(curve, spans, scale)
     if separate is not None and run.config.level_name == "sequential":
@@ -92,7 +90,7 @@ def _measure(
 
 
 def shares_of_simultaneous(results: Sequence[Result]) -> dict[str, float]:
-    """Each condition's mean cumulative return over simultaneous training's, capped for each task."""
+    """Mean cumulative returns over simultaneous training's, capped at 1 for each task."""
     means = {(r.condition, r.task): r.estimates["cumulative_return"].mean for r in results}
     shares: dict[str, list[float]] = {}
     for (condition, task), mean in means.items():

@@ -9,7 +9,7 @@ import pytest
 
 @pytest.fixture
 def hosts():
-    """Two network namespaces with a cable between them: tf.distribute listens on every interface."""
+    """Two linked network namespaces, since tf.distribute listens on every interface."""
     names, addresses = [f"sa{os.getpid()}{side}" for side in "ab"], ["10.77.0.1", "10.77.0.2"]
 
     def ip(command):

@@ -3,12 +3,11 @@ import socket
 import subprocess
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
 
-from scalable_agent_v2 import Config, train
+from scalable_agent_v2 import Config
 from scalable_agent_v2.agents.impala.actor import ActingNetwork
 from scalable_agent_v2.agents.impala.remote_actors import RemoteActors
 from scalable_agent_v2.cluster import messages
@@ -25,14 +24,15 @@ def address():
 
 def test_a_learner_learns_from_an_actor_over_tls_and_then_dismisses_it(address, monkeypatch):
     monkeypatch.setenv(messages.TOKEN_VARIABLE, "our secret")
-    command = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out ours.pem -subj /CN=localhost"
+    command = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out ours.pem"
+    command += " -subj /CN=localhost"
     subprocess.run(command.split(), check=True, capture_output=True)
     shared = {"task": 0, "learner_address": address, "tls_certificate": "ours.pem"}
-    with ThreadPoolExecutor() as pool:
-        actor = pool.submit(train, Config(job_name="actor", **shared))
+    flags = [f"--{name}={value}" for name, value in shared.items()]
+    with started("--job_name=actor", *flags) as actor:
         settings = {"learning_rate": 0.01, "unroll_length": 4, "tls_key": "key.pem", **shared}
         assert final_return("Match", 8000, **settings) > 0.9
-        assert actor.result(30) == {}
+        assert "Training has ended" in ended(actor, seconds=30)
     assert subprocess.run(["grep", "-rq", "our secret", "run"]).returncode == 1
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from scalable_agent_v2 import load_policy
-from tests.helpers import final_return
+from tests.helpers import run
 
 pytest.importorskip("tf_agents", reason="see docs/environments.md for its install")
 
@@ -33,8 +33,13 @@ class Echo(py_environment.PyEnvironment):
 
 def test_a_py_environment_is_learned_and_its_driver_plays_our_policy():
     task = "tests.environments.test_tf_agents:Echo"
-    settings = {"num_actors": 1, "unroll_length": 2, "learning_rate": 0.01}
-    assert final_return(None, 2000, level_name=task, evaluations_per_phase=1, **settings) > 0.9
+    settings = {
+        "evaluations_per_phase": 0,
+        "num_actors": 1,
+        "unroll_length": 2,
+        "learning_rate": 0.01,
+    }
+    run(None, 2000, level_name=task, **settings)
     environment, steps = Echo(), []
     policy = AsPyPolicy(load_policy("run"), environment.time_step_spec(), environment.action_spec())
     py_driver.PyDriver(environment, policy, [steps.append], max_episodes=50).run(

@@ -1,4 +1,4 @@
-"""An actor-only host. It takes its settings from the learner, and outlives the learner's restarts."""
+"""An actor-only host. It takes its settings from the learner, and outlives its restarts."""
 
 import contextlib
 import threading
@@ -18,7 +18,8 @@ from scalable_agent_v2.stopping import stop_on_signals
 _OF_THIS_HOST = ("dataset_path", "level_cache_path", "precision", "threads_per_op")
 _OF_THE_LEARNER = (
     *("logdir", "init_from", "strategy", "job_name", "task", "learner_address"),
-    *("tls_certificate", "tls_key", "replay_ratio", "replay_capacity_frames", "batch_size"),
+    *("tls_certificate", "tls_key", "replay_ratio", "replay_capacity_frames"),
+    *("batch_size", "num_actors"),
 )
 _CHANNEL_OPTIONS = [
     ("grpc.enable_http_proxy", 0),
@@ -70,7 +71,7 @@ def _own_plan(given: Config, settings: dict[str, Any]) -> Plan:
             raise ConfigError(f"The learner has another setting than --{name}={as_typed(value)}.")
     shared = {k: v for k, v in theirs.items() if k not in (*_OF_THIS_HOST, *_OF_THE_LEARNER)}
     own = {name: getattr(given, name) for name in _OF_THIS_HOST}
-    return resolve(Config(**shared | own | {"num_actors": 1, "replay_ratio": 0, "batch_size": 1}))
+    return resolve(Config(**shared | own, replay_ratio=0, batch_size=1, num_actors=1))
 
 
 class _Learner:
