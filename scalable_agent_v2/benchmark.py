@@ -123,7 +123,7 @@ def _advice(config: Config, costs: dict[str, float]) -> str:
     environment, forward, training, workers, overhead, idle = costs.values()
     more_rows = f"--environments_per_actor={2 * config.environments_per_actor}"
     by_cost = {
-        idle: f"--num_actors={2 * config.num_actors}, or a higher --threads_per_op, to use idle cores.",
+        idle: f"--num_actors={2 * config.num_actors} or a higher --threads_per_op, for idle cores.",
         workers
         + overhead: f"{more_rows} --batch_size={2 * config.batch_size}, for fewer, larger calls.",
         forward + training: "--precision=bfloat16, a smaller --torso or image, or a GPU.",

@@ -1,0 +1,57 @@
+"""What docs/architecture.md promises. Add to these lists; never take from them."""
+
+import inspect
+import pkgutil
+
+import pytest
+
+from flags.definitions import help_text
+
+FLAGS = """
+    mode video export_path benchmark_seconds study seeds study_shard parallel_runs dry_run
+    level_name tasks frames_per_task total_environment_frames probe_task probe_after_phases
+    evaluation_tasks num_action_repeats width height dataset_path level_cache_path agent torso
+    core activation hidden_size value_torso head_scale init_from seed batch_size unroll_length
+    discounting entropy_cost baseline_cost reward_scale reward_clipping optimizer learning_rate
+    learning_rate_schedule decay momentum epsilon max_gradient_norm actor_update_period
+    target_update_period target_tau replay_ratio replay_capacity_frames policy_cloning_cost
+    value_cloning_cost ewc_cost ewc_decay replay priority_exponent importance_exponent n_step
+    updates_per_step warmup_frames exploration_frames final_epsilon exploration exploration_std
+    target_noise_std policy_delay gan_data best_episode goal best_episode_returns
+    evaluations_per_phase evaluation_episodes test_num_episodes max_episode_frames logdir
+    num_actors environments_per_actor deterministic precision threads_per_op checkpoint_seconds
+    environment_timeout_seconds strategy job_name task learner_address tls_certificate tls_key
+"""
+VTRACE = "discounts rewards values bootstrap_value clip_rho_threshold clip_pg_rho_threshold"
+ARGUMENTS = {
+    "scalable_agent_v2:train": "config",
+    "scalable_agent_v2:load_policy": "run task seed",
+    "scalable_agent_v2.vtrace:from_logits": (
+        f"behaviour_policy_logits target_policy_logits actions {VTRACE}"
+    ),
+    "scalable_agent_v2.vtrace:from_importance_weights": f"log_rhos {VTRACE}",
+    "scalable_agent_v2.vtrace:log_probs_from_logits_and_actions": "policy_logits actions",
+    "scalable_agent_v2.losses:compute_policy_gradient_loss": "logits actions advantages",
+    "scalable_agent_v2.losses:compute_baseline_loss": "advantages",
+    "scalable_agent_v2.losses:compute_entropy_loss": "logits",
+    "scalable_agent_v2.target_updates:update_target_variables": (
+        "target_variables source_variables tau"
+    ),
+    "scalable_agent_v2.target_updates:periodic_target_update": (
+        "target_variables source_variables update_period tau"
+    ),
+    "dynamic_batching:batch_fn": "f",
+    "dynamic_batching:batch_fn_with_options": "minimum_batch_size maximum_batch_size timeout_ms",
+}
+
+
+def test_no_flag_has_gone():
+    assert {f"--{name}" for name in FLAGS.split()} <= set(help_text().split())
+
+
+@pytest.mark.parametrize("name", ARGUMENTS)
+def test_a_function_keeps_its_arguments_in_order(name):
+    promised = ARGUMENTS[name].split()
+    assert (
+        list(inspect.signature(pkgutil.resolve_name(name)).parameters)[: len(promised)] == promised
+    )
