@@ -24,7 +24,9 @@ def expand_flag_files(arguments: Sequence[str], inside: tuple[Path, ...] = ()) -
         path = _find((value if equals else next(remaining, "")).strip())
         if path in inside:
             raise ConfigError(f"{path} includes itself; take that --flagfile out of it.")
-        yield from expand_flag_files(list(_flags_in(path)), (*inside, path))
+        if not (found := list(_flags_in(path))):
+            raise ConfigError(f"{path} holds no flags. Write one a line, as --name=value.")
+        yield from expand_flag_files(found, (*inside, path))
 
 
 def _find(name: str) -> Path:

@@ -121,11 +121,11 @@ def _cpu_seconds() -> tuple[float, float]:
 
 def _advice(config: Config, costs: dict[str, float]) -> str:
     environment, forward, training, workers, overhead, idle = costs.values()
-    more_rows = f"--environments_per_actor={2 * config.environments_per_actor}"
+    larger = f"--environments_per_actor={2 * config.environments_per_actor}"
+    larger += f" --batch_size={2 * config.batch_size}"
     by_cost = {
         idle: f"--num_actors={2 * config.num_actors} or a higher --threads_per_op, for idle cores.",
-        workers
-        + overhead: f"{more_rows} --batch_size={2 * config.batch_size}, for fewer, larger calls.",
+        workers + overhead: f"{larger}, for fewer and larger calls.",
         forward + training: "--precision=bfloat16, a smaller --torso or image, or a GPU.",
         environment: "more cores, with a higher --num_actors: the environment is the limit.",
     }

@@ -167,7 +167,7 @@ class _Loop:
             "frames_per_second": round(self.frames / max(seconds, 1e-3), 1),
             "finished": is_finished,
             "logdir": str(plan.folder.path),
-            "seconds_since_start_in": {k: round(v, 3) for k, v in self._seconds_spent.items()},
+            "seconds_spent": {k: round(v, 3) for k, v in self._seconds_spent.items()},
             "tasks": measures.summarize_tasks(
                 measures.curves_of(self._log.evaluations), plan.schedule
             ),

@@ -81,6 +81,7 @@ def test_every_flag_takes_or_names_an_odd_value(name):
         ("--mode=study --study=forgeting", "forgetting?"),
         ("--mode=study --study=ratios --replay_ratio=1", "differ in --replay_ratio"),
         ("--flagfile=nowhere", "no file"),
+        ("--flagfile=/dev/null", "no flags"),
     ],
 )
 def test_wrong_use_exits_with_2_and_advice_and_writes_nothing(flags, advice, capsys):
