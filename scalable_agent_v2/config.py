@@ -117,6 +117,9 @@ class Config:
         agents="impala")
     value_cloning_cost: float = option(MEMORY, _COST, "Weight of CLEAR's value cloning.",
         agents="impala")
+    teacher_tau: float = option(MEMORY, number(0, 1),
+        "Clones a slow copy of the policy, which follows at this rate. 0 clones the stored policy, "
+        "as published.", agents="impala")
     ewc_cost: float = option(MEMORY, _COST,
         "Weight of online EWC, which is told where phases end. 0 is off.", agents="impala")
     ewc_decay: float = option(MEMORY, number(0, 1),

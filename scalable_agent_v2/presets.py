@@ -40,6 +40,7 @@ OPTIMIZERS: dict[str, dict[str, Any]] = {
     "rmsprop": {"decay": 0.99, "momentum": 0.0, "epsilon": 0.1},
 }
 PAPER_CLONING = {"policy_cloning_cost": 0.01, "value_cloning_cost": 0.005}
+TEACHER_CLONING = PAPER_CLONING | {"policy_cloning_cost": 0.03}
 
 # `total_environment_frames` is for one task alone; a list of tasks runs for two cycles.
 # `environments` is the number that the actors share between them.
@@ -71,8 +72,9 @@ BY_KIND: dict[str, dict[str, Any]] = {
         "max_episode_frames": 108_000,
     },
     "doom": {
-        "frames_per_task": 400_000,
+        "frames_per_task": 800_000,
         "total_environment_frames": 2_000_000,
+        "activation": "leaky_relu",
         "num_action_repeats": 4,
         "width": 64,
         "height": 48,
@@ -298,7 +300,8 @@ def fill_in(config: Config, kind: str, spec: SharedSpec) -> Config:
             config.total_environment_frames // 2,
             config.unroll_length * config.num_action_repeats,
         )
-        later |= PAPER_CLONING | {"replay_capacity_frames": max(half, unroll)}
+        later |= TEACHER_CLONING if config.teacher_tau else PAPER_CLONING
+        later |= {"replay_capacity_frames": max(half, unroll)}
     if config.ewc_cost:
         later["ewc_decay"] = 0.9
     if environments is not None:

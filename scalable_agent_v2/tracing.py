@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -25,7 +26,8 @@ def trace(
     threads can be waiting at once; a pool with none to spare runs it in the ordinary way.
     A function with collective ops cannot run `in_turn`.
     """
-    pool = tf.config.threading.get_inter_op_parallelism_threads() or runtime.usable_cores()
+    pool = tf.config.threading.get_inter_op_parallelism_threads()
+    pool = pool or int(os.environ.get("TF_NUM_INTEROP_THREADS") or 0) or runtime.usable_cores()
     executor: Callable[[], Any] = contextlib.nullcontext
     if in_turn and pool > held_threads and len(tf.config.list_logical_devices()) == 1:
         name = "SINGLE_THREADED_EXECUTOR"

@@ -37,8 +37,8 @@ class Impala:
             # Only the learner's copy is spread over devices.
             learning = ActorCritic(plan.config, plan.spec) if strategy else policy
             self._learner = Learner(plan.config, plan.spec, learning, strategy)
-        if self._learner.target is not None:
-            update_target_variables(self._learner.target.variables, policy.variables)
+        for slow in filter(None, (self._learner.target, self._learner.teacher)):
+            update_target_variables(slow.variables, policy.variables)
         self._acting = ActingNetwork(plan)
         self._refresh_acting = periodic_target_update(
             self._acting.policy.variables, policy.variables, plan.config.actor_update_period

@@ -1,5 +1,6 @@
 """One update: V-trace's losses on every unroll, and CLEAR's cloning on the replayed ones."""
 
+import math
 from typing import Any
 
 import tensorflow as tf
@@ -11,7 +12,7 @@ from scalable_agent_v2.agents.impala.ewc import OnlineEwc
 from scalable_agent_v2.config import Config
 from scalable_agent_v2.distributions import action_distribution
 from scalable_agent_v2.environments.spaces import SharedSpec
-from scalable_agent_v2.target_updates import periodic_target_update
+from scalable_agent_v2.target_updates import periodic_target_update, update_target_variables
 from scalable_agent_v2.tracing import has_gpu
 
 Scalars = dict[str, tf.Tensor]
@@ -33,6 +34,10 @@ class Learner:
             period, tau = config.target_update_period, config.target_tau
             self.update_target = periodic_target_update(*pair, period, tau)
             self.state["target"] = [*self.target.variables, self.update_target.calls]
+        self.teacher: ActorCritic | None = None
+        if config.replay_ratio and config.teacher_tau:
+            self.teacher = ActorCritic(config, spec)
+            self.state["teacher"] = self.teacher.variables
         self.ewc = OnlineEwc(policy, self.trainable, config.ewc_decay) if config.ewc_cost else None
         if self.ewc is not None:
             self.state["ewc"] = self.ewc.state
@@ -54,6 +59,9 @@ class Learner:
             metrics = self._strategy.experimental_local_results(each)[0]
         if self.target is not None:
             self.update_target()
+        if self.teacher is not None:
+            pair = self.teacher.variables, self.policy.variables
+            update_target_variables(*pair, self.config.teacher_tau)
         return metrics | {"gradient_norm": optimizers.check_finite(metrics["gradient_norm"])}
 
     def _descend(self, batch: Batch, learning_rate: tf.Tensor) -> Scalars:
@@ -107,7 +115,8 @@ class Learner:
         }
         if config.replay_ratio:
             replayed = weights * batch.is_replayed
-            divergence = losses.policy_cloning_loss(policy, behaviour, replayed)
+            model = behaviour if self.teacher is None else self._taught(self.teacher, batch)
+            divergence = losses.policy_cloning_loss(policy, model, replayed)
             drift = losses.value_cloning_loss(baseline, acted.baseline, replayed)
             terms["policy_cloning_loss"] = config.policy_cloning_cost * divergence
             terms["value_cloning_loss"] = config.value_cloning_cost * drift
@@ -117,3 +126,11 @@ class Learner:
             "importance_ratio": tf.exp(tf.minimum(log_rhos, 0.0)),
         }
         return terms, per_step
+
+    def _taught(self, teacher: ActorCritic, batch: Batch) -> Any:
+        """Returns the teacher's policy. Only the last unrolls are replayed, and shown to it."""
+        size = batch.ages.shape[0]
+        fresh = size - math.ceil(size * self.config.replay_ratio)
+        taught = teacher.unroll(batch.select(slice(fresh, None)).unrolls).policy[:-1]
+        parameters = tf.pad(tf.stop_gradient(taught), [[0, 0], [fresh, 0], [0, 0]])
+        return action_distribution(self.policy.actions, parameters)
