@@ -54,6 +54,7 @@ BY_KIND: dict[str, dict[str, Any]] = {
         "activation": "leaky_relu",  # Adam at this rate kills most plain ReLUs on a sparse reward.
         "learning_rate": 0.003,
         "discounting": 0.97,
+        "teacher_tau": 0.003,
         "entropy_cost": 0.01,
         "max_episode_frames": 10_000,
     },
@@ -291,6 +292,7 @@ def fill_in(config: Config, kind: str, spec: SharedSpec) -> Config:
         defaults |= BY_AGENT.get(key, {})
     defaults |= BY_REPLAY.get(config.replay, {})
     environments = defaults.pop("environments", None)
+    teacher_tau = defaults.pop("teacher_tau", 0.0)
     torso = defaults.pop("torso", _automatic_torso(spec))
     config = config.with_defaults(_with_schedule(defaults, config))
 
@@ -300,6 +302,7 @@ def fill_in(config: Config, kind: str, spec: SharedSpec) -> Config:
             config.total_environment_frames // 2,
             config.unroll_length * config.num_action_repeats,
         )
+        config = config.with_defaults({"teacher_tau": teacher_tau})
         later |= TEACHER_CLONING if config.teacher_tau else PAPER_CLONING
         later |= {"replay_capacity_frames": max(half, unroll)}
     if config.ewc_cost:

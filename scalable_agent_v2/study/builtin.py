@@ -10,6 +10,7 @@ from scalable_agent_v2.planning import resolve
 from scalable_agent_v2.report.collect import SEPARATE, SIMULTANEOUS
 
 Flags = dict[str, Any]
+_PAPER: Flags = {"teacher_tau": 0}  # Whatever is named CLEAR clones the stored policy.
 
 
 class Condition(NamedTuple):
@@ -41,8 +42,10 @@ def _forgetting(base: Config) -> list[Condition]:
         *(Condition(SEPARATE, {**alone, "level_name": task}) for task in tasks),
         Condition(SIMULTANEOUS, {"level_name": "simultaneous", "replay_ratio": 0}),
         Condition("sequential", {"replay_ratio": 0}),
-        Condition("CLEAR", {}),
-        Condition("CLEAR without cloning", {"policy_cloning_cost": 0, "value_cloning_cost": 0}),
+        Condition("CLEAR", _PAPER),
+        Condition(
+            "CLEAR without cloning", _PAPER | {"policy_cloning_cost": 0, "value_cloning_cost": 0}
+        ),
     ]
 
 
@@ -78,7 +81,7 @@ def _orders(base: Config) -> list[Condition]:
 
 
 def _generative(base: Config) -> list[Condition]:
-    # A reservoir of 2,400 of this task's transitions takes the bytes of our generator and buffer.
+    # A reservoir of 2,640 of this task's transitions takes the bytes of our generator and buffer.
     def memory(replay: str, size: int, **more: Any) -> Flags:
         return {"replay": replay, "replay_capacity_frames": size, **more}
 
@@ -87,7 +90,7 @@ def _generative(base: Config) -> list[Condition]:
         "full replay": {"replay": "uniform"},
         "ring of 2,048": memory("uniform", 2048),
         "reservoir of 2,048": memory("reservoir", 2048),
-        "reservoir of equal bytes": memory("reservoir", 2400),
+        "reservoir of equal bytes": memory("reservoir", 2640),
         "ring of 256": memory("uniform", 256),
         # An untrained Gaussian policy. TD3's own is evaluated without noise, and would stand still.
         "random": {"agent": "a2c", "learning_rate": 0, "total_environment_frames": 10_000},
@@ -106,16 +109,21 @@ _SEQUENCE: Flags = {"level_name": "sequential"}
 STUDIES = {
     "forgetting": Study(_SEQUENCE, _forgetting),
     "ratios": Study(
-        _SEQUENCE, named({f"{100 - x}-{x}": {"replay_ratio": x / 100} for x in (0, 25, 50, 100)})
+        _SEQUENCE,
+        named(
+            {"100-0": {"replay_ratio": 0}}
+            | {f"{100 - x}-{x}": _PAPER | {"replay_ratio": x / 100} for x in (25, 50, 100)}
+        ),
     ),
-    "capacity": Study(_SEQUENCE, _capacity),
-    "probe": Study(_SEQUENCE, _probe),
+    "capacity": Study(_SEQUENCE | _PAPER, _capacity),
+    "probe": Study(_SEQUENCE | _PAPER, _probe),
     "methods": Study(
         _SEQUENCE,
         named(
             {
-                "CLEAR": {},
-                "CLEAR with a slow target": {"target_tau": 0.05},
+                "CLEAR": _PAPER,
+                "CLEAR with a slow target": _PAPER | {"target_tau": 0.05},
+                "CLEAR with a teacher": {"teacher_tau": 0.003},
                 "online EWC": {"replay_ratio": 0, "ewc_cost": 1.0},
             }
         ),

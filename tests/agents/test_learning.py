@@ -27,7 +27,7 @@ def two_tasks(logdir, **settings):
     return run(None, 50_000, logdir, tasks=tasks, **settings).values()
 
 
-def test_clear_and_ewc_keep_the_task_that_plain_impala_forgets():
+def test_clear_its_teacher_and_ewc_keep_the_task_that_plain_impala_forgets():
     plain, _ = two_tasks("plain", replay_ratio=0)
     assert plain["peak_return"] > 0.9 and plain["final_return"] < 0.5
     first, second = two_tasks("clear", replay_ratio=0.5, policy_cloning_cost=0.3)
@@ -35,6 +35,8 @@ def test_clear_and_ewc_keep_the_task_that_plain_impala_forgets():
     assert rows("training", "clear")[-1]["replay_shares"][world("Match")] == pytest.approx(
         0.5, abs=0.05
     )
+    first, second = two_tasks("teacher", policy_cloning_cost=0.3, teacher_tau=0.03)
+    assert first["final_return"] > 0.8 and second["final_return"] > 0.8
     first, _ = two_tasks("ewc", replay_ratio=0, ewc_cost=1e4)
     assert first["final_return"] > 0.8
 
