@@ -145,7 +145,7 @@ BY_KIND: dict[str, dict[str, Any]] = {
     },
     "continuous": {
         "frames_per_task": 500_000,
-        "total_environment_frames": 2_000_000,
+        "total_environment_frames": 1_000_000,
         "environments": 64,
         "batch_size": 16,
         "unroll_length": 16,
@@ -217,7 +217,7 @@ BY_AGENT: dict[str, dict[str, Any]] = {
         "max_gradient_norm": 0.5,
     },
     "a2c discrete": {"entropy_cost": 0.001},
-    "a2c continuous": {"total_environment_frames": 1_000_000, "entropy_cost": 0.0},
+    "a2c continuous": {"entropy_cost": 0.0},
     "td3": {
         **_OFF_POLICY,
         "environments": 4,

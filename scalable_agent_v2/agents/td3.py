@@ -18,6 +18,7 @@ from scalable_agent_v2.target_updates import periodic_target_update, update_targ
 
 OU_CORRELATION = 0.95  # Of the noise in one step and the next.
 TARGET_NOISE_LIMIT = 0.5
+FLAT_BEYOND = 2.5
 
 
 class Actor:
@@ -25,11 +26,14 @@ class Actor:
 
     def __init__(self, config: Config, spec: SharedSpec) -> None:
         self._encoder = networks.Encoder(spec.inputs, config)
-        self._head = networks.dense(spec.actions.size, "tanh", scale=config.head_scale)
+        self._head = networks.dense(spec.actions.size, scale=config.head_scale)
         self(blank_step(spec, 2).observation)  # Creates the variables.
         self.variables = networks.variables_of(self._encoder, self._head)
 
     def __call__(self, observation: Any) -> tf.Tensor:
+        return tf.tanh(self.before_tanh(observation))
+
+    def before_tanh(self, observation: Any) -> tf.Tensor:
         return self._head(self._encoder(observation))
 
     def initial_state(self, batch_size: int | tf.Tensor) -> tuple[()]:
@@ -128,7 +132,10 @@ class Td3:
 
     def _update_actor(self, batch: Transition, rate: tf.Tensor) -> tf.Tensor:
         with tf.GradientTape() as tape:
-            loss = -tf.reduce_mean(self._critics[0](batch.s_tm1, self._actor(batch.s_tm1)))
+            raw = self._actor.before_tanh(batch.s_tm1)
+            loss = -tf.reduce_mean(self._critics[0](batch.s_tm1, tf.tanh(raw)))
+            # Where tanh is flat the critic's gradient vanishes, and the actor would be stuck.
+            loss += tf.reduce_mean(tf.square(tf.nn.relu(tf.abs(raw) - FLAT_BEYOND)))
         norm = self._descend(self._actor_optimizer, tape, loss, self._actor_weights, rate)
         self._update_targets()
         return norm
