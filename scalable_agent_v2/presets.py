@@ -198,6 +198,13 @@ BY_AGENT: dict[str, dict[str, Any]] = {
         "exploration_frames": 10_000,
         "final_epsilon": 0.05,
     },
+    "dqn discrete": {
+        "n_step": 6,
+        "learning_rate": 0.002,
+        "final_epsilon": 0.02,
+        "updates_per_step": 0.5,
+        "target_update_period": 150,
+    },
     **{f"dqn {kind}": _DQN_ON_IMAGES for kind in ("atari", "doom", "images")},
     "dqn minatar": {
         "total_environment_frames": 1_000_000,
