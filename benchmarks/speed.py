@@ -97,7 +97,9 @@ def main() -> None:
     rows = [[name, spread(own, ",.0f"), ""] for name, own in speeds.items()]
     for row, name in zip(rows, speeds, strict=True):
         if "ceiling" in rounds[0][name]:
-            row[2] = spread([x[name]["steps_per_second"] / x[name]["ceiling"] for x in rounds], ".0%")
+            row[2] = spread(
+                [x[name]["steps_per_second"] / x[name]["ceiling"] for x in rounds], ".0%"
+            )
     print(tabulate(rows, ["workload", "agent steps a second", "of the ceiling"], "github"), "\n")
     ratios = [
         [f"{a} / {b}", spread([x / y for x, y in zip(speeds[a], speeds[b], strict=True)], ".2f")]

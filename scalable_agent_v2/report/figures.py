@@ -195,7 +195,7 @@ def _grid(
     titles: Sequence[str], columns: int, height: float, *, over_frames: bool = True
 ) -> tuple[Figure, list[Axes]]:
     rows, columns = math.ceil(len(titles) / columns), min(columns, len(titles))
-    figure = Figure((9 if columns > 1 else 5.5, rows * height + 0.4), layout="constrained")
+    figure = Figure((9 if columns > 1 else 5.5, rows * height + 0.2), layout="constrained")
     panels = [figure.add_subplot(rows, columns, place + 1) for place in range(len(titles))]
     for axes, title in zip(panels, titles, strict=True):
         axes.set_title(_short(title))
@@ -210,9 +210,11 @@ def _grid(
 def _legend(figure: Figure, entries: dict[str, Any]) -> None:
     labels = [_short(name) for name in entries]
     columns = max(1, int(figure.get_figwidth() * 12) // (max(map(len, labels), default=0) + 7))
-    figure.legend(
+    legend = figure.legend(
         entries.values(), labels, loc="outside lower center", ncols=columns, frameon=False
     )
+    # The figure grows by its legend, or a long one would squeeze the panels to nothing.
+    figure.set_figheight(figure.get_figheight() + legend.get_window_extent().height / figure.dpi)
 
 
 def _short(name: str) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from scalable_agent_v2.report import write_report
+from scalable_agent_v2.report import figures, write_report
 from tests.helpers import ROOT
 
 HOSTILE = "=1+1 <script>document.title='ran'</script> $x^_ 50% &"
@@ -62,6 +62,14 @@ def test_a_folder_of_runs_is_grouped_by_what_differs(study):
     assert (
         "level_name=sequential,<i>a,final_return,2," in (study.parent / "results.csv").read_text()
     )
+
+
+@pytest.mark.filterwarnings("error:constrained_layout")
+def test_a_long_legend_leaves_the_panel_its_height():
+    figure, (axes,) = figures._grid(["task"], columns=3, height=2.6)
+    figures._legend(figure, {f"{i} {'long name ' * 6}": axes.plot([0, i])[0] for i in range(15)})
+    figure.draw_without_rendering()
+    assert axes.get_window_extent().height / figure.dpi > 1.8
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
