@@ -16,6 +16,8 @@ import platformdirs
 import tensorflow as tf
 
 SOURCE = Path(__file__).with_name("batcher.cc")
+# Runs a command, and ends its process group once we close its stdin, or are killed.
+_WHILE_WE_LIVE = ["sh", "-c", 'exec 3<&0; (read -r _ <&3; kill 0) 2>&- & exec "$@"', "sh"]
 
 
 @functools.cache
@@ -65,11 +67,12 @@ def _compile(path: Path) -> None:
     compiler = shlex.split(os.environ.get("CXX") or "c++")
     subprocess.run([*compiler, "--version"], check=True, capture_output=True, text=True)
     print("Compiling the dynamic batcher. This happens once, in under a minute.", file=sys.stderr)
-    # A compiler whose parent was killed may still be writing its own file.
-    partial = path.with_suffix(f".{os.getpid()}.partial")
-    try:
-        command = [*compiler, str(SOURCE), "-o", str(partial), *_flags()]
-        subprocess.run(command, check=True, capture_output=True, text=True)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    partial = path.with_suffix(".partial")
+    command = [*_WHILE_WE_LIVE, *compiler, str(SOURCE), "-o", str(partial), *_flags()]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stderr=pipe, text=True, process_group=0) as process:
+        assert process.stderr is not None
+        complaints = process.stderr.read()
+        if status := process.wait():
+            raise subprocess.CalledProcessError(status, command, stderr=complaints)
+    partial.replace(path)

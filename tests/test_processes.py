@@ -1,14 +1,17 @@
 """The command line as a process: signals, kills, and machines that lack something."""
 
+import contextlib
 import json
 import random
 import signal
+import sqlite3
 import time
 from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
+import zstandard
 
 from tests.helpers import are_gone, ended, finished, rows, saved_frames, started, wait_for, weights
 
@@ -67,6 +70,16 @@ def test_eight_sleeping_actors_on_one_core_without_a_compiler_stop_at_sigterm(tm
     assert len(children) == 8 and are_gone(children) and saved_frames() > 0
 
 
+def test_a_kill_during_compilation_leaves_no_compiler_and_no_op(tmp_path):
+    Path("slow.sh").write_text('[ "$1" = --version ] || { echo torn > "$3"; sleep 600; }')
+    variables = {"CXX": "sh slow.sh", "XDG_CACHE_HOME": str(tmp_path)}
+    with started(*CLEAR, *QUICK, **variables) as process:
+        wait_for(lambda: list(tmp_path.glob("*/*.partial")), process)
+        children = psutil.Process(process.pid).children(recursive=True)
+    wait_for(lambda: are_gone(children), seconds=10)
+    assert children and not list(tmp_path.glob("*/*.so"))
+
+
 def test_one_seed_gives_the_same_weights_in_two_processes():
     flags = *CLEAR, "--deterministic", "--num_actors=2", "--evaluations_per_phase=0"
     for name in "12":
@@ -97,3 +110,7 @@ def test_many_kills(flags, kills):
         kill_at_a_random_moment((*flags, *QUICK, FOR_EVER), chance)
     finished("--logdir=run", f"--total_environment_frames={saved_frames() + 1000}")
     assert_books_agree()
+    if flags == CLEAR:
+        with contextlib.closing(sqlite3.connect("run/replay.sqlite")) as replay:
+            stored = replay.execute("SELECT data FROM unrolls")
+            assert len({len(zstandard.decompress(data)) for (data,) in stored}) == 1

@@ -1,3 +1,6 @@
+import os
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -77,3 +80,23 @@ def test_64_threads_get_right_rows_until_a_close_frees_them_all(seed):
         return None
 
     assert [future.result() for future in in_threads(call_until_closed, range(64))] == [None] * 64
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1800)
+def test_the_op_is_clean_under_the_address_and_undefined_behaviour_sanitizers(tmp_path):
+    libraries = [
+        subprocess.check_output(["g++", f"-print-file-name={name}"], text=True).strip()
+        for name in ("libasan.so", "libstdc++.so")
+    ]
+    variables = {
+        "CXX": "g++ -fsanitize=address,undefined -fno-sanitize-recover=all",
+        "XDG_CACHE_HOME": str(tmp_path),
+        "LD_PRELOAD": " ".join(libraries),
+        "ASAN_OPTIONS": "detect_leaks=0",  # Python and TensorFlow free little at exit.
+    }
+    subprocess.run(
+        [sys.executable, "-m", "pytest", "-s", __file__], env=os.environ | variables, check=True
+    )
+    (op,) = tmp_path.glob("*/*.so")
+    assert b"__asan_report" in op.read_bytes()
