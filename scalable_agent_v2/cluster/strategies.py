@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from scalable_agent_v2.config import Config
 from scalable_agent_v2.errors import ConfigError
+from scalable_agent_v2.tracing import has_gpu
 
 
 def strategy_of(config: Config) -> Any | None:
@@ -26,6 +27,17 @@ def strategy_of(config: Config) -> Any | None:
     if config.ewc_cost:
         raise ConfigError("EWC runs on one device; give --strategy=one_device.")
     return strategy
+
+
+def device_for_batches(config: Config) -> str | None:
+    """Returns where to prefetch them, or None for this host's memory.
+
+    Among several devices it is the last, since the first also acts. tf.data cannot reach a TPU.
+    """
+    if strategy := strategy_of(config):
+        name: str = strategy.extended.worker_devices[-1]
+        return None if config.strategy == "tpu" or name.endswith("CPU:0") else name
+    return "/GPU:0" if has_gpu() else None
 
 
 @functools.cache

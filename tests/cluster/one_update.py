@@ -39,11 +39,15 @@ def one_update(strategy):
     return np.concatenate([variable.numpy().ravel() for variable in learner.policy.variables])
 
 
+def split_the_cpu():
+    from tensorflow import config
+
+    two = [config.LogicalDeviceConfiguration()] * 2
+    config.set_logical_device_configuration(config.list_physical_devices("CPU")[0], two)
+
+
 if __name__ == "__main__":
     runtime.start_tensorflow()
     if sys.argv[1] == "mirrored":
-        from tensorflow import config
-
-        two = [config.LogicalDeviceConfiguration()] * 2
-        config.set_logical_device_configuration(config.list_physical_devices("CPU")[0], two)
+        split_the_cpu()
     np.save(sys.argv[2], one_update(sys.argv[1]))

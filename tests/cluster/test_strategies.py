@@ -35,6 +35,12 @@ def test_two_devices_make_the_update_of_one():
     np.testing.assert_allclose(np.load("two.npy"), one_update("one_device"), atol=1e-5)
 
 
+def test_two_devices_learn_from_batches_prefetched_to_the_second():
+    command = [sys.executable, "-m", "tests.cluster.on_two_devices", Path("run").absolute()]
+    subprocess.run(command, cwd=ROOT, check=True)
+    assert rows("evaluation")[-1]["mean_return"] > 0.9
+
+
 def test_two_hosts_make_the_update_of_one(hosts):
     processes = [
         update_elsewhere("multi_worker", f"{index}.npy", host.prefix, TF_CONFIG=host.tf_config)

@@ -18,7 +18,7 @@ from scalable_agent_v2.agents.impala.clear import Batch, Mixer
 from scalable_agent_v2.agents.impala.learner import Learner, Scalars
 from scalable_agent_v2.agents.impala.remote_actors import RemoteActors
 from scalable_agent_v2.cluster.hosts import Hosts
-from scalable_agent_v2.cluster.strategies import strategy_of
+from scalable_agent_v2.cluster.strategies import device_for_batches, strategy_of
 from scalable_agent_v2.planning import Plan
 from scalable_agent_v2.replay import shards
 from scalable_agent_v2.replay.reservoir import Reservoir
@@ -55,10 +55,10 @@ class Impala:
         if config.replay_ratio:
             self._reservoir = self._open_reservoir()
         diagnose = tf.function(functools.partial(diagnostics.diagnose, learner), autograph=False)
-        codec = unroll_codec(self._plan, learner.policy)
+        codec, device = unroll_codec(self._plan, learner.policy), device_for_batches(config)
         with (
             self._actors(lambda: frame >= config.total_environment_frames) as actors,
-            contextlib.closing(Mixer(config, codec, self._reservoir)) as mixer,
+            contextlib.closing(Mixer(config, codec, self._reservoir, device)) as mixer,
         ):
             arrivals = in_batches(
                 actors.deliveries(start_frame), config.batch_size // self._hosts.count

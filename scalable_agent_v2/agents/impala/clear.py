@@ -40,7 +40,10 @@ def num_replayed(update: int, batch_size: int, ratio: float) -> int:
 class Mixer:
     """A `tf.data` pipeline. `put` a batch of fresh unrolls; `get` it back mixed and decoded."""
 
-    def __init__(self, config: Config, codec: UnrollCodec, reservoir: Reservoir | None) -> None:
+    def __init__(
+        self, config: Config, codec: UnrollCodec, reservoir: Reservoir | None, device: str | None
+    ) -> None:
+        """With a `device`, each batch is copied there while the one before it is learned from."""
         self._config, self._codec, self._reservoir = config, codec, reservoir
         self._host, hosts = this_host(config)
         self._size = config.batch_size // hosts
@@ -51,8 +54,9 @@ class Mixer:
         options.threading.private_threadpool_size = 1  # Its waits hold up no other op.
         # Not `from_generator`, whose checks cost more than the mixing.
         read = tf.autograph.experimental.do_not_convert(lambda _: self._read())
-        dataset = tf.data.Dataset.from_tensors(0).repeat().map(read).prefetch(1)
-        self._batches = iter(dataset.with_options(options))
+        dataset = tf.data.Dataset.from_tensors(0).repeat().map(read).with_options(options)
+        ahead = tf.data.experimental.prefetch_to_device(device, 1)
+        self._batches = iter(dataset.apply(ahead) if device else dataset.prefetch(1))
 
     def put(self, update: int, fresh: Unrolls) -> None:
         self._waiting.put((update, fresh))
