@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from scalable_agent_v2.errors import ConfigError, RunError
+from scalable_agent_v2.errors import ConfigError, DiskError, RunError
 from scalable_agent_v2.run_folder import RunFolder, sync
 from scalable_agent_v2.structs import Policy
 
@@ -44,7 +44,8 @@ def save(folder: Path, items: Items, clock: Clock) -> None:
         )
     except tf.errors.OpError as error:
         shutil.rmtree(partial)
-        raise RunError(f"Cannot save a checkpoint in {folder}: {error.message}") from None
+        cause = error.message.rpartition("; ")[2].removesuffix(" [Op:SaveV2]")
+        raise DiskError(folder, cause) from None
     for path in (*partial.iterdir(), partial):
         sync(path)
     partial.rename(folder / f"frames-{clock.frames:016}")

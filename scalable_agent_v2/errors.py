@@ -38,3 +38,11 @@ def suggest(typed: str, choices: Iterable[str]) -> str:
     by_lower_case = {choice.lower(): choice for choice in choices}
     (nearest,) = difflib.get_close_matches(typed.lower(), by_lower_case, n=1, cutoff=0)
     return f"Did you mean {by_lower_case[nearest]}?"
+
+
+class DiskError(RunError):
+    def __init__(self, path: object, cause: object) -> None:
+        super().__init__(
+            f"Cannot write to {path}: {cause}. Check the disk's space and rights; "
+            "the same command then goes on from the last checkpoint."
+        )

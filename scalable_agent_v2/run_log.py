@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tensorboard.compat.proto import event_pb2, summary_pb2
-from tensorboard.summary.writer.event_file_writer import EventFileWriter
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 from scalable_agent_v2.environments import dmlab30
 from scalable_agent_v2.run_folder import RunFolder, write_atomically
@@ -24,7 +24,11 @@ class RunLog:
         write_atomically(folder.metrics, "".join(map(_line, kept)))
         self.evaluations = [row for row in kept if row["kind"] == "evaluation"]
         self._file = folder.metrics.open("a", encoding="utf-8")
-        self._events = EventFileWriter(str(folder.path.absolute()), flush_secs=5)
+        # Not EventFileWriter: its thread would meet a full disk with a traceback.
+        self._events = RecordWriter(
+            (folder.path / f"events.out.tfevents.{time.time_ns()}").open("wb")
+        )
+        self._event(0, file_version="brain.Event:2")
         restart = event_pb2.SessionLog(status=event_pb2.SessionLog.START)
         self._event(start_frame + bool(kept), session_log=restart)  # TensorBoard drops later steps.
         self._suite_returns: dict[str, list[float]] = collections.defaultdict(list)
@@ -74,8 +78,8 @@ class RunLog:
         os.fsync(self._file.fileno())
 
     def close(self) -> None:
-        self._events.close()
-        self._file.close()
+        with self._file:
+            self._events.close()
 
     def _dmlab30_scores(self, episodes: Sequence[Episode]) -> dict[str, float]:
         """Scores the suite each time that all of its levels have finished an episode."""
@@ -101,7 +105,9 @@ class RunLog:
         self._event(frames, summary=summary_pb2.Summary(value=values))
 
     def _event(self, frames: int, **content: Any) -> None:
-        self._events.add_event(event_pb2.Event(wall_time=time.time(), step=frames, **content))
+        event = event_pb2.Event(wall_time=time.time(), step=frames, **content)
+        self._events.write(event.SerializeToString())
+        self._events.flush()
 
 
 def _line(row: Mapping[str, Any]) -> str:

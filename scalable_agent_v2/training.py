@@ -1,13 +1,16 @@
 """`train`: plans a run, starts TensorFlow, and hands over to the run loop."""
 
 import contextlib
+import errno
 from typing import Any
 
 from scalable_agent_v2 import display, runtime
 from scalable_agent_v2.cluster.layout import this_host
 from scalable_agent_v2.config import Config
-from scalable_agent_v2.errors import ConfigError
+from scalable_agent_v2.errors import ConfigError, DiskError
 from scalable_agent_v2.planning import make_plan
+
+_OF_THE_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.EIO)
 
 
 def train(config: Config) -> dict[str, Any]:
@@ -30,7 +33,12 @@ def train(config: Config) -> dict[str, Any]:
         runtime.start_tensorflow_for(plan.config)
         from scalable_agent_v2.run_loop import run  # Wrong settings are refused before this wait.
 
-        summary = run(plan)
+        try:
+            summary = run(plan)
+        except OSError as error:
+            if error.errno not in _OF_THE_DISK:
+                raise
+            raise DiskError(error.filename or plan.folder.path, error.strerror) from None
     if is_chief:
         display.show_summary(summary)
         print(f"Report: {plan.folder.path / 'report.html'}", flush=True)

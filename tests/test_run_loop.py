@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from scalable_agent_v2 import Config, checkpoints, train
 from scalable_agent_v2.errors import ConfigError, RunError, TaskError
@@ -110,6 +111,14 @@ def test_a_damaged_checkpoint_gives_way_and_a_torn_row_is_dropped(stored, capsys
     assert f"from frame {int(older.name[7:]):,}" in capsys.readouterr().out
     frames = [row["frames"] for row in rows("training", stored)]
     assert frames == sorted(set(frames)) and (stored / "checkpoints/damaged").exists()
+
+
+def test_tensorboard_reads_the_evaluations_of_a_resumed_run_once():
+    for frames in (400, 800):
+        run("Count", frames, **SMALL)
+    events = EventAccumulator("run").Reload().Scalars(f"{world('Count')}/evaluation_return")
+    logged = [(row["frames"], row["mean_return"]) for row in rows("evaluation")]
+    assert [(event.step, event.value) for event in events] == logged and len(logged) == 3
 
 
 def test_a_damaged_log_names_its_line(stored):

@@ -9,7 +9,6 @@ import signal
 import socket
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Callable
@@ -68,7 +67,7 @@ class Worker:
     def _start(self) -> None:
         self.tasks: list[str] = []  # Of its environments, in order.
         self._playing = ""
-        self._memory = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the worker)
+        self._memory = os.fdopen(os.memfd_create(self.name))  # Not a file: its disk could fill.
         ours, theirs = socket.socketpair()
         with theirs:
             descriptors = (theirs.fileno(), self._memory.fileno())

@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 import zstandard
 
-from scalable_agent_v2.errors import RunError
+from scalable_agent_v2.errors import DiskError, RunError
 
 FORMAT = 1
 _SCHEMA = """
@@ -138,10 +138,7 @@ def storage_errors_explained(path: Path) -> Iterator[None]:
     try:
         yield
     except sqlite3.OperationalError as error:
-        raise RunError(
-            f"Cannot use {path}: {error}. Check the disk's space and rights; "
-            "the same command then goes on from the last checkpoint."
-        ) from None
+        raise DiskError(path, error) from None
     except (sqlite3.DatabaseError, zstandard.ZstdError, KeyError):
         raise _damaged(path) from None
 
