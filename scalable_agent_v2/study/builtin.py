@@ -81,19 +81,21 @@ def _orders(base: Config) -> list[Condition]:
 
 
 def _generative(base: Config) -> list[Condition]:
-    # A reservoir of 2,640 of this task's transitions takes the bytes of our generator and buffer.
     def memory(replay: str, size: int, **more: Any) -> Flags:
         return {"replay": replay, "replay_capacity_frames": size, **more}
 
-    conditions = {
+    ours = {
         "generative": {"replay": "generative"},
-        "full replay": {"replay": "uniform"},
         "ring of 2,048": memory("uniform", 2048),
         "reservoir of 2,048": memory("reservoir", 2048),
+        # 2,640 of this task's transitions take the bytes of our generator and its buffer.
         "reservoir of equal bytes": memory("reservoir", 2640),
+    }
+    published = {
+        "full replay": {"replay": "uniform"},
         "ring of 256": memory("uniform", 256),
         # An untrained Gaussian policy. TD3's own is evaluated without noise, and would stand still.
-        "random": {"agent": "a2c", "learning_rate": 0, "total_environment_frames": 10_000},
+        "random": {"agent": "a2c", "learning_rate": 0},
         **{f"GAN of {size:,}": memory("gan", size) for size in (128, 256, 512, 1024, 2048)},
         "GAN on samples": memory("gan", 256, gan_data="sample"),
         # Standing still scores near 0, so the paper lets no such episode be the best.
@@ -102,7 +104,9 @@ def _generative(base: Config) -> list[Condition]:
         ),
         "GAN with the nearest end": memory("gan", 256, best_episode="goal", goal=(0.45,)),
     }
-    return named(conditions)(base)
+    # The paper ran 100 episodes, and this task's last at most 999 steps.
+    length = {"total_environment_frames": base.total_environment_frames or 100_000}
+    return named(ours | {name: own | length for name, own in published.items()})(base)
 
 
 _SEQUENCE: Flags = {"level_name": "sequential"}
