@@ -8,7 +8,7 @@ RUN apt-get update \
     && useradd --create-home --uid 1000 agent
 COPY . /opt/scalable_agent_v2
 RUN pip install --no-cache-dir -c /opt/scalable_agent_v2/constraints.txt "/opt/scalable_agent_v2[all]"
-USER agent
+USER 1000
 WORKDIR /home/agent
 RUN python -c "from dynamic_batching.library import load_ops; assert load_ops()"
 ENTRYPOINT ["scalable-agent"]
@@ -16,19 +16,19 @@ CMD ["--help"]
 
 # Run it with --gpus all. The host needs NVIDIA's driver and container toolkit.
 FROM base AS gpu
-USER root
+USER 0
 RUN pip install --no-cache-dir -c /opt/scalable_agent_v2/constraints.txt "/opt/scalable_agent_v2[gpu]"
-USER agent
+USER 1000
 
 # DeepMind Lab has no binary package. Build its wheel for Python 3.11 and the NumPy in
 # constraints.txt (see docs/environments.md), and put it beside this file.
 FROM base AS dmlab
-USER root
+USER 0
 # hadolint ignore=DL3008,DL3013
 RUN apt-get update \
     && apt-get install -y --no-install-recommends libgl1 libosmesa6 libsdl2-2.0-0 \
     && rm -rf /var/lib/apt/lists/* \
     && pip install --no-cache-dir setuptools /opt/scalable_agent_v2/deepmind_lab-*.whl
-USER agent
+USER 1000
 
 FROM base AS cpu
