@@ -49,13 +49,19 @@ def _make(name: str) -> Any:
     if name == "multi_worker":
         if "TF_CONFIG" in os.environ:
             return tf.distribute.MultiWorkerMirroredStrategy(resolvers.TFConfigClusterResolver())
-        gpus = len(tf.config.list_physical_devices("GPU"))
-        slurm = resolvers.SlurmClusterResolver(
-            gpus_per_node=2**16, gpus_per_task=gpus, auto_set_gpu=False
-        )
-        return tf.distribute.MultiWorkerMirroredStrategy(slurm)
+        return tf.distribute.MultiWorkerMirroredStrategy(_slurm_resolver())
     if not tf.config.list_physical_devices("TPU"):
         raise ConfigError("--strategy=tpu finds no TPU. Run it on a TPU VM: see deploy/tpu.md.")
     resolver = resolvers.TPUClusterResolver("local")
     tf.tpu.experimental.initialize_tpu_system(resolver)
     return tf.distribute.TPUStrategy(resolver)
+
+
+def _slurm_resolver() -> Any:
+    # TensorFlow's own shares out a node's GPUs, and fails with none. Slurm has done that already.
+    resolvers = tf.distribute.cluster_resolver
+    slurm = resolvers.SlurmClusterResolver(gpus_per_node=2**16, gpus_per_task=1, auto_set_gpu=False)
+    cluster, gpus = slurm.cluster_spec(), len(tf.config.list_physical_devices("GPU"))
+    return resolvers.SimpleClusterResolver(
+        cluster, "", *slurm.get_task_info(), num_accelerators={"GPU": gpus}, rpc_layer="grpc"
+    )

@@ -41,9 +41,18 @@ def test_two_devices_learn_from_batches_prefetched_to_the_second():
     assert rows("evaluation")[-1]["mean_return"] > 0.9
 
 
-def test_two_hosts_make_the_update_of_one(hosts):
+@pytest.mark.parametrize("source", ["TF_CONFIG", "Slurm"])
+def test_two_hosts_make_the_update_of_one(hosts, source):
+    def variables(index):
+        if source == "TF_CONFIG":
+            return {source: hosts[index].tf_config}
+        step = {"NODELIST": "10.77.0.[1-2]", "NUM_TASKS": "2", "TASKS_PER_NODE": "1(x2)"}
+        return {f"SLURM_STEP_{k}": value for k, value in step.items()} | {
+            "SLURM_PROCID": f"{index}"
+        }
+
     processes = [
-        update_elsewhere("multi_worker", f"{index}.npy", host.prefix, TF_CONFIG=host.tf_config)
+        update_elsewhere("multi_worker", f"{index}.npy", host.prefix, **variables(index))
         for index, host in enumerate(hosts)
     ]
     try:
