@@ -72,6 +72,9 @@ class Config:
     core: str = option(NETWORK, choice("lstm", "none"), "lstm or none.")
     activation: str = option(NETWORK, choice("relu", "leaky_relu", "tanh", "mish"),
         "Of the built-in torsos: relu, leaky_relu, tanh or mish.")
+    pixel_mean: float = option(NETWORK, number(-1e6, 1e6),
+        "Subtracted from images, whose bytes have been scaled to 0 to 1.")
+    pixel_std: float = option(NETWORK, number(1e-6, 1e6), "Then divides them.")
     hidden_size: int = option(NETWORK, integer(1, 8192), "Units in each of mlp's two layers.")
     value_torso: str = option(NETWORK, choice("shared", "separate"),
         "shared with the policy, or separate. A separate one has no LSTM.", agents="impala a2c")

@@ -117,6 +117,7 @@ class Encoder(layers.Layer):
     def __init__(self, inputs: Sequence[Input], config: Config) -> None:
         super().__init__(autocast=False)
         self._inputs = tuple(inputs)
+        self._pixel_mean, self._pixel_std = config.pixel_mean, config.pixel_std or 1.0
         torso, precision = config.torso, runtime.precision_of(config)
         self._precision = precision if torso in (*_PLAIN_TORSOS, "deep") else "float32"
 
@@ -142,7 +143,8 @@ class Encoder(layers.Layer):
             elif spec.kind == "vector":
                 vectors.append(_scaled(values, spec.scale, "float32"))
             else:
-                image = _scaled(values, spec.scale, self._precision)
+                image = _scaled(values, spec.scale * self._pixel_std, self._precision)
+                image = image - self._pixel_mean / self._pixel_std if self._pixel_mean else image
                 features.append(tf.cast(next(image_torsos)(image), tf.float32))
         if vectors:
             features.append(self.vector_torso(tf.concat(vectors, axis=-1)))

@@ -8,7 +8,8 @@ from scipy import special, stats
 
 from scalable_agent_v2 import Config, losses, optimizers, target_updates, vtrace
 from scalable_agent_v2.distributions import action_distribution
-from scalable_agent_v2.environments.spaces import Actions
+from scalable_agent_v2.environments.spaces import Actions, Input
+from scalable_agent_v2.networks import Encoder
 from scalable_agent_v2.structs import StepOutput
 from tests.helpers import golden
 
@@ -163,3 +164,10 @@ def test_periodic_polyak_updates(wrap):
     assert float(target) == 8
     with pytest.raises(ValueError, match="shapes"):
         target_updates.update_target_variables([target], [tf.Variable([1.0])])
+
+
+def test_images_are_standardised_before_the_torso():
+    config = Config(torso="keras.layers:Identity", pixel_mean=0.2, pixel_std=0.5)
+    encoder = Encoder([Input("image", (1, 1, 3), "uint8", scale=255)], config)
+    pixels = np.array([0, 51, 255], np.uint8).reshape(1, 1, 1, 3)
+    assert_allclose(encoder([pixels]), [[-0.4, 0, 1.6]], atol=1e-6)

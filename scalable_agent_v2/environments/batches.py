@@ -14,6 +14,7 @@ class RawSteps(NamedTuple):
     terminated: Any
     is_first: Any
     is_last: Any
+    bonuses: Any = 0.0  # Learned from beside the rewards, but no part of a reported return.
 
 
 class Batch(Protocol):

@@ -2,14 +2,16 @@
 
 import contextlib
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import gymnasium
 import numpy as np
 import vizdoom
-from vizdoom import Button
+from vizdoom import Button, GameVariable
 
+from scalable_agent_v2.environments.batches import GymBatch, RawSteps
 from scalable_agent_v2.environments.tasks import EnvironmentOptions, Task
 
 _ACTIONS = (
@@ -25,17 +27,25 @@ _ACTIONS = (
 )
 _BUTTONS = list(dict.fromkeys(button for action in _ACTIONS for button in action))
 _PRESSES = [[button in action for button in _BUTTONS] for action in _ACTIONS]
+# The scenario pays for a medkit only with a later death, hundreds of frames away.
+_BONUS_FOR_HEALING = {"health_gathering": 100.0}
 
 
 def make(task: Task, options: EnvironmentOptions, render: bool = False) -> gymnasium.Env[Any, Any]:
     return Doom(task.level, options.num_action_repeats, **task.kwargs)
 
 
+class Batch(GymBatch):
+    def step(self, actions: Sequence[Any], active: Sequence[bool]) -> RawSteps:
+        steps = super().step(actions, active)
+        return steps._replace(bonuses=[each.bonus for each in self._environments])
+
+
 class Doom(gymnasium.Env[np.ndarray, Any]):
     """The engine gives no last frame, so its time limit counts as an ending."""
 
     def __init__(self, scenario: str, repeats: int) -> None:
-        self._repeats = repeats
+        self._repeats, self._bonus_for_healing = repeats, _BONUS_FOR_HEALING.get(scenario, 0.0)
         self._game = game = vizdoom.DoomGame()
         game.load_config(str(Path(vizdoom.scenarios_path, f"{scenario}.cfg")))
         game.set_window_visible(False)
@@ -53,11 +63,14 @@ class Doom(gymnasium.Env[np.ndarray, Any]):
         if seed is not None:
             self._game.set_seed(seed)
         self._game.new_episode()
-        self._screen = self._game.get_state().screen_buffer
+        self._screen, self.bonus = self._game.get_state().screen_buffer, 0.0
         return self._screen, {}
 
     def step(self, action: int) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        health = self._game.get_game_variable(GameVariable.HEALTH)
         reward = self._game.make_action(_PRESSES[action], self._repeats)
+        has_healed = self._game.get_game_variable(GameVariable.HEALTH) > health
+        self.bonus = self._bonus_for_healing * has_healed
         finished = self._game.is_episode_finished()
         if not finished:
             self._screen = self._game.get_state().screen_buffer

@@ -107,8 +107,9 @@ class Host:
             self.current_task = name
             raw = batch.step(decode(self._actions[rows]), self._active[rows])
             encode_observations(self._spec, name, raw.observations, inputs)
-            rewards[rows], step.terminated[rows], step.is_first[rows], step.is_last[rows] = raw[1:]
-            step.reward[rows] = rewards[rows] * reward_scale
+            rewards[rows], step.terminated[rows] = raw.rewards, raw.terminated
+            step.is_first[rows], step.is_last[rows] = raw.is_first, raw.is_last
+            step.reward[rows] = (rewards[rows] + raw.bonuses) * reward_scale
             if not np.isfinite(step.reward[rows]).all():
                 raise ValueError("A reward is NaN or infinite.")
         self._returns += rewards

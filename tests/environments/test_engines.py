@@ -1,6 +1,8 @@
 """Each suite through the whole loop. Those whose engine is not installed are skipped."""
 
+import contextlib
 import importlib.util
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +13,9 @@ from flags.main import exit_status
 from scalable_agent_v2 import Config
 from scalable_agent_v2.environments import dmlab30, minatar_adapter
 from scalable_agent_v2.environments.batches import make_batch
+from scalable_agent_v2.environments.host import Assignment
 from scalable_agent_v2.environments.tasks import SUITES, EnvironmentOptions, find_task
+from scalable_agent_v2.environments.worker import Worker
 from scalable_agent_v2.planning import resolve
 from tests.helpers import ROOT, golden, rows, run
 
@@ -35,6 +39,20 @@ def test_atari_rewards_are_raw():
     games = make_batch(find_task("atari/space_invaders"), EnvironmentOptions(4), 1)
     games.reset([0])
     assert max(games.step([1], [True]).rewards[0] for _ in range(200)) >= 5
+
+
+def test_a_medkit_is_learned_from_and_stays_out_of_the_return():
+    pytest.importorskip("vizdoom")
+    task, options = find_task("doom/health_gathering"), EnvironmentOptions(4)
+    with contextlib.closing(Worker("doom", 60, threading.Event())) as worker:
+        worker.reset(resolve(Config(level_name=task.name)).spec, options, Assignment([task], [0]))
+        episodes, rewards = [], []
+        while len(episodes) < 5:
+            episodes += worker.step([6])
+            rewards.append(float(worker.output.reward[0]))
+    kits = sum(reward > 1 for reward in rewards)
+    returns = sum(episode.raw_return for episode in episodes)
+    assert kits and sum(rewards) == pytest.approx(kits + returns / 100, abs=1e-3)
 
 
 def test_our_quicker_numpy_leaves_space_invaders_as_it_is(monkeypatch):
