@@ -51,6 +51,9 @@ class OffPolicyAgent:
             self._stored_replay = tf.Variable("", trainable=False)
         self._cutter = TransitionCutter(plan.config.n_step, plan.config.discounting)
         self._traced_updates: Any = None
+        steps = plan.config.environments_per_actor * plan.config.unroll_length
+        in_a_round = math.ceil(steps * plan.config.updates_per_step)
+        self._most_updates = min(max(in_a_round, 1), _MAX_UPDATES_IN_A_CALL)
 
     def train(self, start_frame: int) -> Generator[Progress, None, None]:
         config, learner, frame = self._plan.config, self._learner, start_frame
@@ -65,8 +68,8 @@ class OffPolicyAgent:
                 due = self._updates_by(frame + played.frames) - self._updates_by(frame)
                 frame += played.frames
                 metrics = {}
-                for done in range(0, due if len(self.replay) else 0, _MAX_UPDATES_IN_A_CALL):
-                    metrics = self._learn(min(due - done, _MAX_UPDATES_IN_A_CALL), frame, random)
+                for done in range(0, due if len(self.replay) else 0, self._most_updates):
+                    metrics = self._learn(min(due - done, self._most_updates), frame, random)
                 metrics |= {
                     "memory_bytes": self.replay.num_bytes(),
                     "replay_size": len(self.replay),
@@ -133,21 +136,28 @@ class OffPolicyAgent:
         }
 
     def _updates(self, batches: Any, rate: tf.Tensor, seed: tf.Tensor) -> Any:
-        # Small dense networks are bound by the number of ops, which XLA cuts by fusing them.
+        # Small dense networks are bound by the number of ops, and XLA fuses the whole loop.
         is_dense = all(each.kind in ("vector", "categorical") for each in self._plan.spec.inputs)
         use_xla = is_dense and self._plan.config.torso == "mlp"
-        update = tf.function(self._learner.update, jit_compile=use_xla, autograph=False)
+        count = tf.shape(batches[1])[0]
+        if use_xla:  # It would compile anew for each count, so pad to the largest.
+            rows = tf.range(self._most_updates) % count
+            batches = tf.nest.map_structure(lambda x: tf.gather(x, rows), batches)
+        loop = tf.function(self._loop, jit_compile=use_xla, autograph=False)
+        errors, loss, norm = loop(count, batches, rate, seed)
+        return errors[:count], loss, optimizers.check_finite(norm)  # XLA skips such checks.
 
-        def update_with(numbered: Any) -> Any:
-            index, (batch, weights) = numbered
-            errors, loss, norm = update(batch, weights, rate, seed + [0, index])
-            return errors, loss, optimizers.check_finite(norm)  # XLA skips such checks.
+    def _loop(self, count: tf.Tensor, batches: Any, rate: tf.Tensor, seed: tf.Tensor) -> Any:
+        """Returns every TD error, the last loss, and the last norm unless one was not finite."""
 
-        numbered = tf.range(tf.shape(batches[1])[0]), batches
-        errors, loss, norm = tf.map_fn(
-            update_with, numbered, parallel_iterations=1, fn_output_signature=(tf.float32,) * 3
-        )
-        return errors, loss[-1], norm[-1]
+        def update(index: tf.Tensor, errors: tf.Tensor, _: tf.Tensor, before: tf.Tensor) -> Any:
+            batch, weights = tf.nest.map_structure(lambda x: tf.gather(x, index), batches)
+            own, loss, norm = self._learner.update(batch, weights, rate, seed + [0, index])
+            errors = tf.tensor_scatter_nd_update(errors, [[index]], [own])
+            return index + 1, errors, loss, tf.where(tf.math.is_finite(before), norm, before)
+
+        start = 0, tf.zeros_like(batches[1]), 0.0, 0.0
+        return tf.while_loop(lambda i, *_: i < count, update, start, parallel_iterations=1)[1:]
 
 
 def _as_npz(arrays: dict[str, Any]) -> bytes:

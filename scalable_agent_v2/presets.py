@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any
 
 from scalable_agent_v2 import runtime
+from scalable_agent_v2.cluster.layout import this_host
 from scalable_agent_v2.config import Config
 from scalable_agent_v2.environments.spaces import SharedSpec
 from scalable_agent_v2.environments.tasks import Task
@@ -326,7 +327,9 @@ def fill_in(config: Config, kind: str, spec: SharedSpec) -> Config:
             actors = config.num_actors or max(1, min(cores, 8))
         elif config.level_name == "simultaneous":
             environments += -environments % len(config.tasks)
-        later |= {"num_actors": actors, "environments_per_actor": -(-environments // actors)}
+        # Hosts share them too: more environments for one batch would mean a longer policy lag.
+        each = -(-environments // (actors * this_host(config).of))
+        later |= {"num_actors": actors, "environments_per_actor": each}
     if config.torso in (None, "auto"):
         config = dataclasses.replace(config, torso=torso)
     return config.with_defaults(later)
