@@ -1,4 +1,4 @@
-"""What a run shows while it goes: its settings, its progress, and a closing table."""
+"""What runs and studies show while they go: settings, progress, and a closing table."""
 
 import sys
 import textwrap
@@ -13,6 +13,7 @@ from scalable_agent_v2.config import FIELDS, Config, as_typed
 from scalable_agent_v2.schedules import Schedule
 
 _SECONDS_BETWEEN_LINES = 10.0
+_SECONDS_BETWEEN_STUDY_LINES = 30.0
 _MAX_TASKS_SHOWN = 6
 
 
@@ -77,6 +78,36 @@ class ProgressDisplay:
                 f"{left} left. Returns: {scores or 'none yet'}",
                 flush=True,
             )
+
+    def close(self) -> None:
+        self._bar.close()
+
+
+class StudyDisplay:
+    """The frames of all runs together: a bar on a terminal, and plain lines anywhere else."""
+
+    def __init__(self, total: int, start: int) -> None:
+        self._total, self._start = total, start
+        self._started = self._last_line = time.monotonic()
+        self._bar = tqdm(
+            total=total, initial=start, unit=" frames", unit_scale=True, smoothing=0, disable=None
+        )
+
+    def show(self, frames: int) -> None:
+        frames, now = min(frames, self._total), time.monotonic()
+        if not self._bar.disable:
+            self._bar.update(frames - self._bar.n)
+        elif frames <= self._start:  # The wait for the first frame says nothing of the speed.
+            self._started = self._last_line = now
+        elif now - self._last_line >= _SECONDS_BETWEEN_STUDY_LINES:
+            self._last_line = now
+            speed = (frames - self._start) / (now - self._started)
+            left = tqdm.format_interval((self._total - frames) / speed)
+            self.write(f"{frames / self._total:4.0%}: {frames:,} frames, {left} left.")
+
+    def write(self, line: str) -> None:
+        self._bar.write(line)
+        sys.stdout.flush()
 
     def close(self) -> None:
         self._bar.close()

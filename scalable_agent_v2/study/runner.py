@@ -1,5 +1,6 @@
 """Runs a study's jobs side by side, and reports on them."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -13,6 +14,7 @@ from tqdm import tqdm
 
 from scalable_agent_v2 import limits, runtime
 from scalable_agent_v2.config import Config
+from scalable_agent_v2.display import StudyDisplay
 from scalable_agent_v2.errors import RunError
 from scalable_agent_v2.planning import file_name
 from scalable_agent_v2.report import write_report
@@ -86,29 +88,30 @@ def _run_all(jobs: Sequence[Job], slots: int) -> list[str]:
     """Returns a line for each run that failed."""
     waiting, failures = list(reversed(jobs)), []
     running: dict[subprocess.Popen[bytes], Job] = {}
-    total, done = sum(job.plan.config.total_environment_frames for job in jobs), 0
+    total = sum(job.plan.config.total_environment_frames for job in jobs)
+    frames = {job.folder.path: job.folder.last_frame() for job in jobs}
     try:
-        with tqdm(total=total, unit=" frames", unit_scale=True, smoothing=0, disable=None) as bar:
+        with contextlib.closing(StudyDisplay(total, sum(frames.values()))) as display:
             while waiting or running:
                 while waiting and len(running) < slots:
                     job = waiting.pop()
                     running[_start(job)] = job
                 time.sleep(0.5)
+                frames |= {job.folder.path: job.folder.last_frame() for job in running.values()}
                 for process in [each for each in running if each.poll() is not None]:
                     job = running.pop(process)
                     process.communicate()
-                    done += job.plan.config.total_environment_frames
+                    frames[job.folder.path] = job.plan.config.total_environment_frames
                     line = f"{job.condition}, seed {job.config.seed}"
                     if process.returncode:
                         last = _log(job).read_text(errors="replace").strip().rpartition("\n")[2]
                         line += f" failed with status {process.returncode}: {last} ({_log(job)})"
                         failures.append(line)
-                    bar.write(f"[{len(jobs) - len(waiting) - len(running)}/{len(jobs)}] {line}")
-                    sys.stdout.flush()
-                if not bar.disable:
-                    bar.update(
-                        done + sum(job.folder.last_frame() for job in running.values()) - bar.n
-                    )
+                    display.write(f"[{len(jobs) - len(waiting) - len(running)}/{len(jobs)}] {line}")
+                display.show(sum(frames.values()))
+    except KeyboardInterrupt:
+        print("Saving the runs. The same command goes on from there.", flush=True)
+        raise
     finally:
         for process in running:
             process.terminate()  # Each saves first.

@@ -1,10 +1,11 @@
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
-from scalable_agent_v2 import Config
+from scalable_agent_v2 import Config, display
 from scalable_agent_v2.errors import ConfigError
 from scalable_agent_v2.run_folder import RunFolder
 from scalable_agent_v2.study.builtin import STUDIES
@@ -46,6 +47,15 @@ def test_a_killed_study_goes_on_past_a_failure_and_does_nothing_twice():
     assert (
         "<b>good</b>,tests.worlds:Match,final_return" in Path("runs/mine/results.csv").read_text()
     )
+
+
+def test_a_log_file_gets_news_that_counts_only_the_frames_since_the_resume(monkeypatch, capsys):
+    seconds = iter([0, 20, 30, 50, 60])
+    monkeypatch.setattr(display, "time", SimpleNamespace(monotonic=lambda: next(seconds)))
+    progress = display.StudyDisplay(total=10_000, start=4000)
+    for frames in (4000, 4500, 5000, 5500):
+        progress.show(frames)
+    assert capsys.readouterr().out == " 50%: 5,000 frames, 02:30 left.\n"
 
 
 def jobs(name, **given):
