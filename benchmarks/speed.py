@@ -1,6 +1,7 @@
 """Runs workloads in turn, ours and our peers': python -m benchmarks.speed [NAME ...]"""
 
 import argparse
+import itertools
 import json
 import statistics
 import subprocess
@@ -89,10 +90,10 @@ def main() -> None:
     given = parser.parse_args()
     if unknown := set(given.names) - set(WORKLOADS):
         parser.error(f"there is no workload {unknown.pop()}; choose from {', '.join(WORKLOADS)}")
-    rounds = [
-        {name: measure(WORKLOADS[name], given.seconds) for name in given.names}
-        for _ in range(given.repeats)
-    ]
+    rounds: list[dict[str, Any]] = [{} for _ in range(given.repeats)]
+    for each, name in itertools.product(rounds, given.names):
+        each[name] = measure(WORKLOADS[name], given.seconds)
+        print(f"Measured {name}: {each[name]['steps_per_second']:,.0f}", file=sys.stderr)
     speeds = {name: [each[name]["steps_per_second"] for each in rounds] for name in given.names}
     rows = [[name, spread(own, ",.0f"), ""] for name, own in speeds.items()]
     for row, name in zip(rows, speeds, strict=True):

@@ -3,10 +3,11 @@
 import contextlib
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.eager import context
 
 from scalable_agent_v2 import runtime
 
@@ -30,8 +31,7 @@ def trace(
     pool = pool or int(os.environ.get("TF_NUM_INTEROP_THREADS") or 0) or runtime.usable_cores()
     executor: Callable[[], Any] = contextlib.nullcontext
     if in_turn and pool > held_threads and len(tf.config.list_logical_devices()) == 1:
-        name = "SINGLE_THREADED_EXECUTOR"
-        executor = functools.partial(tf.experimental.function_executor_type, name)
+        executor = functools.partial(_calling_with, _in_turn_options())
     specs = [
         tf.TensorSpec(each.shape, tf.as_dtype(each.dtype)) for each in tf.nest.flatten(example)
     ]
@@ -47,3 +47,23 @@ def trace(
             return traced._call_flat(tensors, traced.captured_inputs)
 
     return call
+
+
+def _in_turn_options() -> context.FunctionCallOptions:
+    usual = context.context().function_call_options.config_proto_serialized
+    config = tf.compat.v1.ConfigProto.FromString(usual)
+    # Above 200 MB this pass rewrites sums with variables of a kind that the executor refuses.
+    rewriter = config.graph_options.rewrite_options
+    rewriter.memory_optimization = rewriter.NO_MEM_OPT
+    return context.FunctionCallOptions("SINGLE_THREADED_EXECUTOR", config)
+
+
+@contextlib.contextmanager
+def _calling_with(options: context.FunctionCallOptions) -> Iterator[None]:
+    """As `tf.experimental.function_executor_type`, which cannot also set the rewriter."""
+    current = context.context()
+    usual, current.function_call_options = current.function_call_options, options
+    try:
+        yield
+    finally:
+        current.function_call_options = usual
