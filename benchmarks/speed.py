@@ -16,19 +16,21 @@ from benchmarks import peers
 from scalable_agent_v2 import Config
 from scalable_agent_v2.planning import resolve
 from scalable_agent_v2.run_folder import RunFolder
+from scalable_agent_v2.runtime import has_bfloat16
 
 
 class Workload(NamedTuple):
     settings: dict[str, Any]
     peer: str | None = None  # Runs in our place, with the same settings.
     one_core: bool = False
+    longer: int = 1  # Times as long, for slow updates.
 
 
 FREE = "benchmarks.worlds:FreeFrames"
 FLOAT32, CLEAR = {"precision": "float32"}, {"replay_ratio": 0.5, "teacher_tau": 0}
 W1 = FLOAT32 | {"level_name": "atari/pong", "torso": "nature"}
 W2 = FLOAT32 | {"level_name": "minatar/breakout", "activation": "relu"}
-W2 |= {"num_actors": 1, "environments_per_actor": 256, "batch_size": 256}
+W2 |= {"num_actors": 2, "environments_per_actor": 256, "batch_size": 256}
 W3 = FLOAT32 | {"level_name": FREE, "torso": "deep", "core": "lstm", "unroll_length": 100}
 W3 |= {"batch_size": 2, "environments_per_actor": 4}
 BURN = {"level_name": f"{FREE}(shape=(4,),burn=0.001)"}
@@ -42,7 +44,7 @@ WORKLOADS = {
     "W2": Workload(W2),
     "W2-peer": Workload(W2, "sample_factory"),
     "W2-CLEAR": Workload(W2 | CLEAR),
-    "W3": Workload(W3),
+    "W3": Workload(W3, longer=3),
     "burn": Workload(BURN),
     "burn-1-core": Workload(BURN, one_core=True),
     "DQN": Workload(DQN),
@@ -59,7 +61,7 @@ RATIOS = [
 
 
 def measure(workload: Workload, seconds: int) -> dict[str, Any]:
-    settings = workload.settings
+    settings, seconds = workload.settings, seconds * workload.longer
     if workload.peer:
         resolved = resolve(Config(**settings)).config.given() | {"seconds": seconds}
         return {"steps_per_second": peers.steps_per_second(workload.peer, resolved)}
@@ -84,7 +86,8 @@ def spread(values: list[float], style: str) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=list(WORKLOADS), help=", ".join(WORKLOADS))
+    usual = [name for name in WORKLOADS if "bfloat16" not in name or has_bfloat16()]
+    parser.add_argument("names", nargs="*", default=usual, help=", ".join(WORKLOADS))
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--seconds", type=int, default=10)
     given = parser.parse_args()

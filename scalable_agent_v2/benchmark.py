@@ -3,8 +3,11 @@
 import contextlib
 import dataclasses
 import json
+import multiprocessing
+import signal
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +18,7 @@ from tabulate import tabulate
 from scalable_agent_v2 import agents, runtime
 from scalable_agent_v2.config import Config
 from scalable_agent_v2.environments.batches import make_batch
+from scalable_agent_v2.environments.spaces import SharedSpec
 from scalable_agent_v2.errors import ConfigError
 from scalable_agent_v2.planning import Plan, make_plan
 from scalable_agent_v2.stopping import stop_on_signals
@@ -36,10 +40,11 @@ def benchmark(given: Config, seconds: float) -> dict[str, Any]:
             flush=True,
         )
         environment = _environment_cost(plan)
+        spawn, deaf = multiprocessing.get_context("spawn"), (signal.SIGINT, signal.SIG_IGN)
+        with ProcessPoolExecutor(1, spawn, signal.signal, deaf) as fresh:
+            timing = fresh.submit(_network_costs, config, plan.spec, _SECONDS_FOR_A_PART)
+            forward, training = timing.result()
         runtime.start_tensorflow_for(config)
-        from scalable_agent_v2.bare_network import network_costs  # It loads TensorFlow.
-
-        forward, training = network_costs(config, plan.spec, _SECONDS_FOR_A_PART)
         speed, in_workers, in_main = _training_loop(plan, seconds)
     ceiling = cores / (environment + forward + training)
     costs = {
@@ -87,6 +92,14 @@ def _environment_cost(plan: Plan) -> float:
                 steps += 1
             costs.append((sum(_cpu_seconds()) - start) / steps / size)
     return float(np.mean(costs))
+
+
+def _network_costs(config: Config, spec: SharedSpec, seconds: float) -> tuple[float, float]:
+    """Needs a process of its own: ops cost least on one thread, and pools cannot be resized."""
+    runtime.start_tensorflow(threads_per_op=1)
+    from scalable_agent_v2.bare_network import network_costs  # It loads TensorFlow.
+
+    return network_costs(config, spec, seconds)
 
 
 def _training_loop(plan: Plan, seconds: float) -> tuple[float, float, float]:

@@ -56,6 +56,8 @@ class Impala:
             self._reservoir = self._open_reservoir()
         diagnose = tf.function(functools.partial(diagnostics.diagnose, learner), autograph=False)
         codec, device = unroll_codec(self._plan, learner.policy), device_for_batches(config)
+        # The deep torso's update outweighs all the acting, and its ops are worth sharing out.
+        in_turn = self._hosts.count == 1 and config.torso != "deep"
         with (
             self._actors(lambda: frame >= config.total_environment_frames) as actors,
             contextlib.closing(Mixer(config, codec, self._reservoir, device)) as mixer,
@@ -71,7 +73,7 @@ class Impala:
                 mixer.put(update + 1, upcoming[0])  # It is mixed while this one is learned from.
                 batch = mixer.get()
                 rate = np.array(optimizers.learning_rate_at(config, frame), np.float32)
-                learn = learn or trace(self._learn, batch, rate, in_turn=self._hosts.count == 1)
+                learn = learn or trace(self._learn, batch, rate, in_turn=in_turn)
                 metrics = learn(batch, rate)
                 if update % config.actor_update_period == 0:
                     acting.version = update + 1
