@@ -6,7 +6,7 @@ from scalable_agent_v2.environments.spaces import SharedSpec
 from scalable_agent_v2.errors import ConfigError
 from scalable_agent_v2.run_folder import RunFolder
 
-_NETWORK_SETTINGS = ("agent", "torso", "core", "activation", "hidden_size", "value_torso")
+_NETWORK_SETTINGS = "agent torso core activation hidden_size value_torso pixel_mean pixel_std"
 _SMALLEST_IMAGE_SIDE = {"small": 3, "shallow": 20, "nature": 36, "deep": 1}
 
 
@@ -45,7 +45,7 @@ def refuse_unused(given: Config, config: Config, spec: SharedSpec) -> None:
         "probe_task ewc_cost": (config.level_name == "sequential", "--level_name=sequential"),
         "probe_after_phases": (config.probe_task, "--probe_task"),
         "ewc_decay": (config.ewc_cost, "--ewc_cost above 0"),
-        "width height": (_image_sides(spec), "a task that shows images"),
+        "width height pixel_mean pixel_std": (_image_sides(spec), "a task that shows images"),
         "priority_exponent importance_exponent": (
             config.replay in ("proportional", "rank"),
             "--replay=proportional or rank",
@@ -95,8 +95,8 @@ def refuse_other_network(config: Config, spec: SharedSpec, source: RunFolder) ->
     if not source.has_run():
         raise ConfigError(f"--init_from={source.path} holds no run. Give a run's folder.")
     theirs = source.read_config()
-    for name in _NETWORK_SETTINGS:
-        if (value := getattr(theirs, name)) != getattr(config, name):
+    for name in _NETWORK_SETTINGS.split():
+        if (value := getattr(theirs, name)) not in (None, getattr(config, name)):
             raise ConfigError(f"--init_from={source.path} needs --{name}={as_typed(value)}.")
     if spec.network_view != source.read_spec().network_view:
         raise ConfigError(

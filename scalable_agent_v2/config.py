@@ -182,7 +182,7 @@ class Config:
     deterministic: bool = option(EXECUTION, boolean,
         "Runs actors and learner in turn, so that a seed fixes the weights.", learning=False)
     precision: str = option(EXECUTION, choice("auto", "float32", "bfloat16"),
-        "Of the torso. auto is bfloat16 for large torsos on CPUs that have it.", learning=False)
+        "Of the torso. auto is bfloat16 for images, on CPUs that have it.", learning=False)
     threads_per_op: int = option(EXECUTION, integer(1, 1024),
         "Threads that one TensorFlow op may use. Default: by torso and cores.", learning=False)
     checkpoint_seconds: float = option(EXECUTION, number(0, 1e9, above=True),

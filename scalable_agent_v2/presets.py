@@ -62,6 +62,9 @@ BY_KIND: dict[str, dict[str, Any]] = {
     "atari": {
         "frames_per_task": 10_000_000,
         "total_environment_frames": 25_000_000,
+        "activation": "leaky_relu",
+        "pixel_mean": 0.25,  # Or a plain background drowns the few pixels that move.
+        "pixel_std": 0.25,
         "num_action_repeats": 4,
         "width": 84,
         "height": 84,
@@ -69,7 +72,7 @@ BY_KIND: dict[str, dict[str, Any]] = {
         "environments": 32,
         "batch_size": 16,
         "unroll_length": 10,
-        "learning_rate": 0.0005,
+        "learning_rate": 0.0007,
         "entropy_cost": 0.01,
         "max_episode_frames": 108_000,
     },
@@ -309,6 +312,8 @@ def fill_in(config: Config, kind: str, spec: SharedSpec) -> Config:
     config = config.with_defaults(_with_schedule(defaults, config))
 
     later = dict(OPTIMIZERS[config.optimizer])
+    if kind_of_spaces(spec) == "images":  # Stored, so that a later preset cannot change a run.
+        later |= {"pixel_mean": 0.0, "pixel_std": 1.0}
     if config.replay_ratio:
         half, unroll = (
             config.total_environment_frames // 2,

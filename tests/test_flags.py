@@ -72,6 +72,7 @@ def test_every_flag_takes_or_names_an_odd_value(name):
         (f"{CARTPOLE} --agent=dqn --replay_capacity_frames=1e13", "TB"),
         (f"{CARTPOLE} --replay_ratio=.5 --replay_capacity_frames=1e14", "--replay_capacity_frames"),
         (f"{CARTPOLE} --torso=nature", "images"),
+        (f"{CARTPOLE} --pixel_mean=0.5", "shows images"),
         (f"{CARTPOLE} --momentum=0.9", "--optimizer=rmsprop"),
         (f"{CARTPOLE} --logdir=gs://bucket/run", "file system"),
         (f"{CARTPOLE} --init_from=nowhere", "holds no run"),

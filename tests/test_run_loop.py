@@ -14,6 +14,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from scalable_agent_v2 import Config, checkpoints, train
 from scalable_agent_v2.errors import ConfigError, RunError, TaskError
+from scalable_agent_v2.planning import resolve
 from scalable_agent_v2.run_folder import RunFolder
 from tests import worlds
 from tests.helpers import ROOT, rows, run, saved_frames, weights, world
@@ -84,6 +85,13 @@ def test_other_settings_are_refused_by_name_and_the_folder_is_untouched(stored):
     with RunFolder(stored).locked(), pytest.raises(ConfigError, match="Another process"):
         run(logdir=stored)
     assert contents(stored) == before
+
+
+def test_weights_are_not_taken_from_a_run_that_saw_other_pixels():
+    plan = resolve(Config(level_name="minatar/breakout", logdir="."))
+    plan.folder.write_config(plan.config, plan.spec)
+    with pytest.raises(ConfigError, match=r"needs --pixel_std=1\.0"):
+        resolve(Config(level_name="minatar/breakout", init_from=".", pixel_std=0.5))
 
 
 def test_a_folder_of_other_files_is_never_overwritten():

@@ -1,0 +1,75 @@
+"""Compares the main job's replay with one ten times as large: python -m benchmarks.large_replay
+
+Playing that many frames would take an hour, so both are filled with copies of real unrolls.
+"""
+
+import contextlib
+import sqlite3
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+from tabulate import tabulate
+
+from benchmarks.soak import usage
+from benchmarks.speed import spread
+from scalable_agent_v2.run_folder import RunFolder
+
+CAPACITIES = (2_400_000, 24_000_000)
+FRAMES_IN_A_ROUND, ROUNDS = 250_000, 3
+# Copies get negative numbers, which come before every checkpoint, and uniform keys.
+_FILL = """
+    WITH RECURSIVE numbers(n) AS (SELECT :copies UNION ALL SELECT n - 1 FROM numbers WHERE n > 1)
+    INSERT INTO unrolls SELECT -n, random() / 1.8446744e19 + 0.5, task, data
+    FROM numbers CROSS JOIN unrolls ON id = n % :played
+"""
+
+
+def train(folder: RunFolder, capacity: int, frames: int) -> tuple[float, float]:
+    """Trains up to `frames`. Returns frames a second, and the peak of memory in MB."""
+    flags = ["--level_name=sequential", "--evaluations_per_phase=0", f"--logdir={folder.path}"]
+    flags += [f"--replay_capacity_frames={capacity}", f"--total_environment_frames={frames}"]
+    before, peak = len(folder.read_rows()), 0.0
+    with psutil.Popen([sys.executable, "experiment.py", *flags], stdout=sys.stderr) as run:
+        while run.poll() is None:
+            with contextlib.suppress(psutil.Error, FileNotFoundError):
+                peak = max(peak, usage(run, folder)[0])
+            time.sleep(0.5)
+    if run.returncode:
+        raise subprocess.CalledProcessError(run.returncode, flags)
+    first, *_, last = folder.read_rows()[before:]
+    return (last["frames"] - first["frames"]) / (last["seconds"] - first["seconds"]), peak
+
+
+def fill(folder: RunFolder) -> None:
+    config = folder.read_config()
+    with contextlib.closing(sqlite3.connect(folder.replay)) as database, database:
+        (played,) = database.execute("SELECT count(*) FROM unrolls").fetchone()
+        copies = config.replay_capacity_frames // config.unroll_length - played
+        database.execute(_FILL, {"copies": copies, "played": played})
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as path:
+        folders = {capacity: RunFolder(Path(path, str(capacity))) for capacity in CAPACITIES}
+        for capacity, folder in folders.items():
+            train(folder, capacity, 50_000)
+            fill(folder)
+        rounds = [
+            [train(folder, size, number * FRAMES_IN_A_ROUND) for size, folder in folders.items()]
+            for number in range(1, ROUNDS + 1)
+        ]
+        files = [f"{folder.replay.stat().st_size / 1e6:,.0f}" for folder in folders.values()]
+    rows = [["file, MB", *files]]
+    for index, name in enumerate(["frames a second", "memory, MB"]):
+        small, large = ([each[side][index] for each in rounds] for side in (0, 1))
+        ratios = [y / x for x, y in zip(small, large, strict=True)]
+        rows.append([name, spread(small, ",.0f"), spread(large, ",.0f"), spread(ratios, ".2f")])
+    print(tabulate(rows, ["", *(f"{size:,} frames" for size in CAPACITIES), "ratio"], "github"))
+
+
+if __name__ == "__main__":
+    main()
