@@ -7,6 +7,7 @@ any checkpoint is a query: the highest keys among the rows numbered below that c
 
 import array
 import bisect
+import collections
 import contextlib
 import heapq
 import json
@@ -37,24 +38,21 @@ class Reservoir:
         self._lock = threading.RLock()
         self._compress = zstandard.ZstdCompressor(level=1, write_checksum=True).compress
         self._decompress = zstandard.ZstdDecompressor().decompress
+        self._entries = np.zeros(capacity, _ENTRY)  # Takes memory only as it fills.
+        self._size, self._task_counts = 0, collections.Counter[int]()
+        self._lowest: list[tuple[float, int]] = []  # A heap of every (key, slot) up to a bound.
+        self._heap_bound = 0.0
+        self._evicted, self._evicted_by = array.array("q"), array.array("q")
         with self._storage():
             self._database = open_database(path)
             self._database.execute("DELETE FROM unrolls WHERE id >= ?", [offered])
-            stored = np.fromiter(
-                self._database.execute("SELECT id, key, task FROM unrolls"), _ENTRY
-            )
-        self._size = min(len(stored), capacity)
+            for entry in self._database.execute("SELECT id, key, task FROM unrolls ORDER BY id"):
+                if not self._admit(entry):
+                    self._evict(entry[0], by=entry[0])
         # A share is uneven once the number of hosts has changed, but never by half.
         if self._size < min(offered // hosts, capacity) // 2:
             self.close()
             raise _damaged(path)
-        stored = stored[np.argsort(-stored["key"])]
-        self._entries = np.zeros(capacity, _ENTRY)  # Takes memory only as it fills.
-        self._entries[: self._size] = stored[:capacity]
-        self._lowest: list[tuple[float, int]] = []  # A heap of every (key, slot) up to a bound.
-        self._heap_bound = 0.0
-        self._evicted = array.array("q", stored["id"][capacity:].tobytes())
-        self._evicted_by = array.array("q", [offered - 1]) * len(self._evicted)
 
     def __len__(self) -> int:
         return self._size
@@ -84,8 +82,8 @@ class Reservoir:
 
     def task_shares(self, num_tasks: int) -> list[float]:
         with self._lock:
-            counts = np.bincount(self._entries["task"][: self._size], minlength=num_tasks)
-        return [round(count / max(self._size, 1), 4) for count in counts.tolist()]
+            size = max(self._size, 1)
+            return [round(self._task_counts[task] / size, 4) for task in range(num_tasks)]
 
     @contextlib.contextmanager
     def saving(self, offered: int) -> Iterator[None]:
@@ -107,25 +105,34 @@ class Reservoir:
             self._database.close()
 
     def _admit(self, entry: tuple[int, float, int]) -> bool:
-        new_id, key, _ = entry
+        new_id, key, task = entry
         if self._size < self._capacity:
-            self._entries[self._size] = entry
-            self._size += 1
-            return True
-        if not self._lowest:
-            keys = self._entries["key"]
-            slots = np.argpartition(keys, min(_HEAP_SIZE, len(keys)) - 1)[:_HEAP_SIZE]
-            self._lowest = sorted(zip(keys[slots].tolist(), slots.tolist(), strict=True))
-            self._heap_bound = self._lowest[-1][0]
-        if key <= self._lowest[0][0]:
-            return False
-        _, slot = heapq.heappop(self._lowest)
-        if key <= self._heap_bound:
-            heapq.heappush(self._lowest, (key, slot))
-        self._evicted.append(self._entries["id"][slot])
-        self._evicted_by.append(new_id)
+            slot, self._size = self._size, self._size + 1
+        else:
+            self._lowest = self._lowest or self._find_lowest()
+            if key <= self._lowest[0][0]:
+                return False
+            _, slot = heapq.heappop(self._lowest)
+            if key <= self._heap_bound:
+                heapq.heappush(self._lowest, (key, slot))
+            old_id, _, old_task = self._entries[slot].item()
+            self._evict(old_id, by=new_id)
+            self._task_counts[old_task] -= 1
         self._entries[slot] = entry
+        self._task_counts[task] += 1
         return True
+
+    def _find_lowest(self) -> list[tuple[float, int]]:
+        """Keys are uniform, so a bound picks about `_HEAP_SIZE` of them without copying all."""
+        keys = self._entries["key"]
+        least = float(keys.min())
+        self._heap_bound = least + (1 - least) * _HEAP_SIZE / len(keys)
+        slots = np.flatnonzero(keys <= self._heap_bound)
+        return sorted(zip(keys[slots].tolist(), slots.tolist(), strict=True))
+
+    def _evict(self, old_id: int, by: int) -> None:
+        self._evicted.append(old_id)
+        self._evicted_by.append(by)
 
     @contextlib.contextmanager
     def _storage(self) -> Iterator[None]:

@@ -46,6 +46,20 @@ def test_early_and_late_unrolls_are_kept_equally_often_across_a_resume():
     assert stats.chisquare(np.histogram(list(ids), 10, (0, 30_000))[0]).pvalue > 0.01
 
 
+@pytest.mark.parametrize("heap_size", [1, 8, 8192])
+def test_the_highest_keys_are_kept_and_their_tasks_counted(heap_size, monkeypatch):
+    monkeypatch.setattr("scalable_agent_v2.replay.reservoir._HEAP_SIZE", heap_size)
+    highest = np.random.default_rng(0).random(3000).argsort()[-100:]
+    odd = (highest % 2).mean()
+    for offered in (0, 3000):
+        with contextlib.closing(Reservoir(PATH, 100, offered)) as reservoir:
+            if not offered:
+                offer(reservoir, 0, 3000)
+                save(reservoir, 3000)
+            assert held(reservoir) == set(highest.tolist())
+            assert reservoir.task_shares(3) == pytest.approx([1 - odd, odd, 0])
+
+
 @pytest.mark.parametrize("back", [1, 2])
 def test_both_kept_checkpoints_get_their_own_reservoir_back_and_the_file_stays_small(back):
     history = []
