@@ -5,17 +5,13 @@ Playing that many frames would take an hour, so both are filled with copies of r
 
 import contextlib
 import sqlite3
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
-import psutil
 from tabulate import tabulate
 
-from benchmarks.soak import usage
-from benchmarks.speed import spread
+from benchmarks.soak import watch
+from benchmarks.speed import spread, training_speed
 from scalable_agent_v2.run_folder import RunFolder
 
 CAPACITIES = (2_400_000, 24_000_000)
@@ -30,18 +26,11 @@ _FILL = """
 
 def train(folder: RunFolder, capacity: int, frames: int) -> tuple[float, float]:
     """Trains up to `frames`. Returns frames a second, and the peak of memory in MB."""
-    flags = ["--level_name=sequential", "--evaluations_per_phase=0", f"--logdir={folder.path}"]
+    flags = ["--level_name=sequential", "--evaluations_per_phase=0"]
     flags += [f"--replay_capacity_frames={capacity}", f"--total_environment_frames={frames}"]
-    before, peak = len(folder.read_rows()), 0.0
-    with psutil.Popen([sys.executable, "experiment.py", *flags], stdout=sys.stderr) as run:
-        while run.poll() is None:
-            with contextlib.suppress(psutil.Error, FileNotFoundError):
-                peak = max(peak, usage(run, folder)[0])
-            time.sleep(0.5)
-    if run.returncode:
-        raise subprocess.CalledProcessError(run.returncode, flags)
-    first, *_, last = folder.read_rows()[before:]
-    return (last["frames"] - first["frames"]) / (last["seconds"] - first["seconds"]), peak
+    before = len(folder.read_rows())
+    _, peak, *_ = watch(flags, folder, period_seconds=0.5).max(axis=0)
+    return training_speed(folder.read_rows()[before:]), peak
 
 
 def fill(folder: RunFolder) -> None:

@@ -34,19 +34,25 @@ def usage(run: psutil.Process, folder: RunFolder) -> list[float]:
     ]
 
 
+def watch(flags: list[str], folder: RunFolder, period_seconds: float) -> np.ndarray:
+    """Trains in `folder`. Returns a row for each sample: the frame, then its `usage`."""
+    command, samples = [sys.executable, "experiment.py", *flags, f"--logdir={folder.path}"], []
+    with psutil.Popen(command, stdout=sys.stderr) as run:
+        while run.poll() is None:
+            with contextlib.suppress(psutil.Error, FileNotFoundError):
+                samples.append([folder.last_frame(), *usage(run, folder)])
+            time.sleep(period_seconds)
+    if run.returncode:
+        raise subprocess.CalledProcessError(run.returncode, command)
+    return np.array(samples)
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as path:
-        folder, samples = RunFolder(Path(path)), []
-        command = [sys.executable, "experiment.py", *FLAGS, *sys.argv[1:], f"--logdir={path}"]
-        with psutil.Popen(command, stdout=sys.stderr) as run:
-            while run.poll() is None:
-                with contextlib.suppress(psutil.Error, FileNotFoundError):
-                    samples.append([folder.last_frame(), *usage(run, folder)])
-                time.sleep(2)
-        if run.returncode:
-            raise subprocess.CalledProcessError(run.returncode, command)
+        folder = RunFolder(Path(path))
+        table = watch([*FLAGS, *sys.argv[1:]], folder, period_seconds=2)
         log = np.array([(x["frames"], x["seconds"]) for x in folder.read_rows() if "seconds" in x])
-    table, edges = np.array(samples), np.linspace(0, log[-1, 0], 11)
+    edges = np.linspace(0, log[-1, 0], 11)
     speeds = np.diff(edges) / np.diff(np.interp(edges, *log.T))
     rows = [
         [end, speed, *table[(start < table[:, 0]) & (table[:, 0] < end), 1:].mean(axis=0)]

@@ -76,9 +76,13 @@ def measure(workload: Workload, seconds: int) -> dict[str, Any]:
         subprocess.run(command, check=True, cwd=Path(__file__).parents[1], stdout=sys.stderr)
         if is_impala:
             return json.loads(Path(folder, "benchmark.json").read_text())
-        first, *_, last = [x for x in RunFolder(Path(folder)).read_rows() if "total_loss" in x]
-    speed = (last["frames"] - first["frames"]) / (last["seconds"] - first["seconds"])
-    return {"steps_per_second": speed}
+        return {"steps_per_second": training_speed(RunFolder(Path(folder)).read_rows())}
+
+
+def training_speed(rows: list[dict[str, Any]]) -> float:
+    """Returns frames a second from the first logged update to the last."""
+    first, *_, last = [row for row in rows if "total_loss" in row]
+    return float(last["frames"] - first["frames"]) / float(last["seconds"] - first["seconds"])
 
 
 def spread(values: list[float], style: str) -> str:
