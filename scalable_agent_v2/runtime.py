@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import os
 import platform
 import sys
@@ -55,7 +56,7 @@ def start_tensorflow(threads_per_op: int = 1, parallel_ops: int = 2) -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")  # Our children exec at once.
     os.environ.setdefault("KERAS_BACKEND", "tensorflow")
-    with _standard_error_hidden(), warnings.catch_warnings(action="ignore"):
+    with _standard_error_hidden(), warnings.catch_warnings(action="ignore"), _never_collected():
         import tensorflow as tf
 
         tf.get_logger().setLevel("ERROR")
@@ -64,6 +65,20 @@ def start_tensorflow(threads_per_op: int = 1, parallel_ops: int = 2) -> None:
             tf.config.threading.set_inter_op_parallelism_threads(parallel_ops)
         tf.config.list_physical_devices()  # It looks for GPUs here, with more notices.
         from tensorflow_probability import distributions  # noqa: F401
+
+
+@contextlib.contextmanager
+def _never_collected() -> Iterator[None]:
+    """The imports make a million lasting objects, which each full collection would walk again."""
+    if "tensorflow" in sys.modules or not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @contextlib.contextmanager
