@@ -17,6 +17,10 @@ _SECONDS_BETWEEN_STUDY_LINES = 30.0
 _MAX_TASKS_SHOWN = 6
 
 
+class _Bar(tqdm):
+    monitor_interval = 0  # Its monitor is a thread that would outlive the run.
+
+
 def show_settings(config: Config) -> None:
     groups: dict[str, list[str]] = {}
     for name, value in config.given().items():
@@ -46,7 +50,7 @@ class ProgressDisplay:
         self._schedule, self._start_frame = schedule, start_frame
         self._started = self._last_line = time.monotonic()
         self._returns: dict[str, float] = {}
-        self._bar = tqdm(
+        self._bar = _Bar(
             total=schedule.total_frames,
             initial=start_frame,
             bar_format="{desc} {percentage:3.0f}%|{bar}| {rate_fmt}, {remaining} left{postfix}",
@@ -89,7 +93,7 @@ class StudyDisplay:
     def __init__(self, total: int, start: int) -> None:
         self._total, self._start = total, start
         self._started = self._last_line = time.monotonic()
-        self._bar = tqdm(
+        self._bar = _Bar(
             total=total, initial=start, unit=" frames", unit_scale=True, smoothing=0, disable=None
         )
 

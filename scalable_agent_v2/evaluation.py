@@ -4,7 +4,7 @@ import logging
 import queue
 import threading
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from functools import partial
 from typing import Any
 
@@ -20,6 +20,8 @@ from scalable_agent_v2.stepping import GraphEnvironments, stateless_seed, step_s
 from scalable_agent_v2.structs import Episode, Policy, StepOutput
 from scalable_agent_v2.tracing import trace
 
+Evaluation = Future[Mapping[str, list[Episode]]]  # By task.
+
 _MAX_WORKERS = 8
 _MAX_ENVIRONMENTS = {"dmlab": 1, "doom": 4, "atari": 8}  # In one worker. Others have 32.
 _EVALUATION_STREAM = 2**31  # Keeps these seeds apart from the actors'.
@@ -29,7 +31,9 @@ _log = logging.getLogger(__name__)
 class Evaluator:
     """Has environments of its own, so nothing that it plays reaches the learner or the replay."""
 
-    def __init__(self, plan: Plan, options: EnvironmentOptions, stop: threading.Event) -> None:
+    def __init__(
+        self, plan: Plan, options: EnvironmentOptions, policy: Policy, stop: threading.Event
+    ) -> None:
         self._plan, self._options, self._stop = plan, options, stop
         count = min(len(plan.tasks), runtime.usable_cores(), _MAX_WORKERS)
         timeout = plan.config.environment_timeout_seconds
@@ -38,12 +42,21 @@ class Evaluator:
         self._idle: queue.SimpleQueue[int] = queue.SimpleQueue()
         for index in range(count):
             self._idle.put(index)
-        self._play_out: Any = None
+        self._play_out = _trace_playing(policy, self._environments)
+        self._background = ThreadPoolExecutor(1, "evaluation")
         self._warned: set[str] = set()
 
-    def evaluate(self, policy: Policy, frames: int, *, final: bool) -> Mapping[str, list[Episode]]:
-        """Give it the same policy each time: it is traced once."""
-        self._play_out = self._play_out or _trace_playing(policy, self._environments)
+    def start(self, frames: int, *, final: bool) -> Evaluation:
+        """Returns at once. Leave the policy's weights alone until the evaluation is done."""
+        return self._background.submit(self._evaluate, frames, final)
+
+    def close(self) -> None:
+        for worker in self._workers:
+            worker.interrupt()
+        self._background.shutdown()
+        close_all(self._workers)
+
+    def _evaluate(self, frames: int, final: bool) -> Mapping[str, list[Episode]]:
         with ThreadPoolExecutor(len(self._workers), "evaluator") as pool:
             futures = {
                 name: pool.submit(self._play, task, [frames, index], final)
@@ -56,9 +69,6 @@ class Evaluator:
                 self._stop.set()  # Or the other tasks would be played to their end first.
                 raise
         return {name: future.result() for name, future in futures.items()}
-
-    def close(self) -> None:
-        close_all(self._workers)
 
     def _play(self, task: Task, stream: list[int], final: bool) -> list[Episode]:
         config = self._plan.config

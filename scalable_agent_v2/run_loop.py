@@ -16,15 +16,18 @@ from scalable_agent_v2 import agents, checkpoints, measures, optimizers
 from scalable_agent_v2.cluster.hosts import Hosts, Order
 from scalable_agent_v2.display import ProgressDisplay
 from scalable_agent_v2.errors import RunError, Stopped, TaskError
-from scalable_agent_v2.evaluation import Evaluator
+from scalable_agent_v2.evaluation import Evaluation, Evaluator
 from scalable_agent_v2.planning import Plan
 from scalable_agent_v2.report import write_report
 from scalable_agent_v2.run_folder import FORMAT, RunFolder, write_json
 from scalable_agent_v2.run_log import RunLog
 from scalable_agent_v2.stopping import StopRequest, stop_on_signals
-from scalable_agent_v2.structs import Agent, Episode, Policy
+from scalable_agent_v2.structs import Agent, Episode, Policy, Progress
+from scalable_agent_v2.target_updates import update_target_variables
 
 _SECONDS_BETWEEN_ROWS = 2.0
+# The log is in order of frames, so training waits for an evaluation once a row is this overdue.
+_SECONDS_AHEAD_OF_EVALUATION = 4.5
 
 
 def run(plan: Plan) -> dict[str, Any]:
@@ -103,8 +106,11 @@ class _Loop:
         self._log = RunLog(plan.folder, self.frames)
         resources.callback(self._log.close)
         if plan.config.evaluations_per_phase:
-            self._evaluator = Evaluator(plan, plan.options, stop)
+            # A copy is evaluated, so that training can go on meanwhile.
+            self._copy = agents.module_of(plan.config.agent).make_policy(plan.config, plan.spec)
+            self._evaluator = Evaluator(plan, plan.options, self._copy, stop)
             resources.callback(self._evaluator.close)
+        self._evaluation: tuple[int, Evaluation] | None = None  # Under way, with its frame.
         self._display = ProgressDisplay(plan.schedule, self.frames)
         self._origin = time.monotonic() - seconds
         self._last_row = self._last_save = checkpoints.Clock(self.frames, seconds)
@@ -117,32 +123,43 @@ class _Loop:
         return time.monotonic() - self._origin
 
     def run(self) -> None:
-        config = self._plan.config
         with (
             contextlib.closing(self._display),
             contextlib.closing(self._agent.train(self.frames)) as steps,
             _numerical_errors_explained(),
         ):
-            due = self._next_evaluation()
-            while True:
-                if self.frames >= due:
-                    self._evaluate()
-                    due = self._next_evaluation()
-                if self.frames >= config.total_environment_frames:
-                    break
-                if self._stop.is_set():
-                    raise Stopped
-                if self.seconds - self._last_save.seconds >= config.checkpoint_seconds:
-                    self.save()
-                self._hosts.agree(Order.TRAIN, self._stop)
-                progress = next(steps)
-                self.frames += progress.frames
-                self._episodes += progress.episodes
-                self._metrics |= progress.metrics
-                is_first = self._last_row.frames == 0
-                if is_first or self.seconds - self._last_row.seconds >= _SECONDS_BETWEEN_ROWS:
-                    self._log_training()
+            try:
+                self._advance_to_the_end(steps)
+            except Stopped:
+                self._finish_evaluation()  # Its failure may be the cause.
+                raise
         self.save()
+
+    def _advance_to_the_end(self, steps: Iterator[Progress]) -> None:
+        config, done = self._plan.config, self._log.evaluations
+        # Goes by the log, so that an evaluation which was cut short is made up on resume.
+        due = self._evaluation_after(done[-1]["frames"] if done else None)
+        while True:
+            if self.frames >= due:
+                self._start_evaluation()
+                due = self._evaluation_after(self.frames)
+            if self.frames >= config.total_environment_frames:
+                return
+            if self._stop.is_set():
+                raise Stopped
+            if self.seconds - self._last_save.seconds >= config.checkpoint_seconds:
+                self._finish_evaluation()
+                self.save()
+            self._hosts.agree(Order.TRAIN, self._stop)
+            progress = next(steps)
+            self.frames += progress.frames
+            self._episodes += progress.episodes
+            self._metrics |= progress.metrics
+            is_evaluating = self._evaluation and not self._evaluation[1].done()
+            patience = _SECONDS_AHEAD_OF_EVALUATION if is_evaluating else _SECONDS_BETWEEN_ROWS
+            if self._last_row.frames == 0 or self.seconds - self._last_row.seconds >= patience:
+                self._finish_evaluation()
+                self._log_training()
 
     def save(self) -> None:
         self._log_training()
@@ -177,22 +194,29 @@ class _Loop:
             write_report(plan.folder.path, page_only=True)
         return summary
 
-    def _next_evaluation(self) -> float:
-        """Goes by the log, so that an evaluation which was cut short is made up on resume."""
-        config, done = self._plan.config, self._log.evaluations
-        if not config.evaluations_per_phase or (
-            done and done[-1]["frames"] >= config.total_environment_frames
-        ):
+    def _evaluation_after(self, frame: int | None) -> float:
+        config = self._plan.config
+        if not config.evaluations_per_phase or (frame or 0) >= config.total_environment_frames:
             return float("inf")
-        if not done:
+        if frame is None:
             return 0
-        return self._plan.schedule.next_evaluation(done[-1]["frames"], config.evaluations_per_phase)
+        return self._plan.schedule.next_evaluation(frame, config.evaluations_per_phase)
 
-    def _evaluate(self) -> None:
+    def _start_evaluation(self) -> None:
+        self._finish_evaluation()
+        self._log_training()
         final = self.frames >= self._plan.config.total_environment_frames
+        update_target_variables(self._copy.variables, self._policy.variables)
+        self._evaluation = self.frames, self._evaluator.start(self.frames, final=final)
+        if final or self.frames == 0:  # The untrained policy's could not be made up later.
+            self._finish_evaluation()
+
+    def _finish_evaluation(self) -> None:
+        if self._evaluation is None:
+            return
+        (frames, evaluation), self._evaluation = self._evaluation, None
         with self._timed("evaluation"):
-            episodes = self._evaluator.evaluate(self._policy, self.frames, final=final)
-            self._log.evaluation(self.frames, episodes)
+            self._log.evaluation(frames, episodes := evaluation.result())
         rows = self._log.evaluations[-len(episodes) :]
         self._display.show(self.frames, {row["task"]: row["mean_return"] for row in rows})
 

@@ -23,8 +23,8 @@ def evaluate_run(given: Config, *, video: bool = False) -> dict[str, list[float]
 
     print(f"Testing {plan.folder.path} at frame {frames:,}.", flush=True)
     options = dataclasses.replace(plan.options, held_out=True)
-    with contextlib.closing(Evaluator(plan, options, threading.Event())) as evaluator:
-        played = evaluator.evaluate(policy, frames + 1, final=True)  # Episodes not seen before.
+    with contextlib.closing(Evaluator(plan, options, policy, threading.Event())) as evaluator:
+        played = evaluator.start(frames + 1, final=True).result()  # Episodes not seen before.
     returns = {task: [each.raw_return for each in own] for task, own in played.items()}
     means = {task: float(np.mean(own)) for task, own in returns.items()}
     rows = [[task, means[task], _interval(own), len(own)] for task, own in returns.items()]

@@ -70,6 +70,8 @@ def test_tasks_switch_on_time_with_bounded_lag_and_nothing_is_left_behind():
     assert [own["final_return"] for own in summary.values()] == [7, 5, 30]
     evaluated = [row for row in rows("evaluation") if row["task"] == "endless"]
     assert [row["frames"] // 500 for row in evaluated] == list(range(9))
+    logged = [row["frames"] for row in RunFolder(Path("run")).read_rows()]
+    assert logged == sorted(logged)
     assert evaluated[-1]["episodes"] == evaluated[-1]["capped_episodes"] == 37
     last = rows("training")[-1]
     # The first task's 2,000 frames are 400 unrolls.
@@ -150,6 +152,30 @@ def test_a_faulty_environment_is_named_after_a_save(fault, agent, cause):
         settings = {"num_actors": 1} if agent == "impala" else {}
         run(f"Faulty(fault={fault})", 10**6, agent=agent, evaluations_per_phase=0, **settings)
     assert saved_frames() > 0
+
+
+def test_a_fault_in_an_evaluation_beside_training_is_named_after_a_save():
+    def fails_after_the_first_evaluation():
+        log = Path("run/metrics.jsonl")
+        if log.exists() and log.stat().st_size:
+            raise KeyError("the door is locked")
+        return worlds.Count()
+
+    held_out = {"late": fails_after_the_first_evaluation}
+    with pytest.raises(TaskError, match="late failed in evaluator .*the door is locked"):
+        run("Count", 10**6, evaluations_per_phase=1000, evaluation_tasks=held_out, **SMALL)
+    assert 1000 <= saved_frames() < 10**6
+
+
+def test_a_slow_evaluation_plays_the_weights_of_its_own_frame():
+    """A run that ends at that frame has nothing else to play."""
+    settings = {"deterministic": True, "learning_rate_schedule": "constant", "learning_rate": 0.01}
+    settings |= {"evaluation_episodes": 200, "test_num_episodes": 200, **SMALL}
+    settings |= {"evaluation_tasks": {"slow": lambda: worlds.Match(sleep=0.005)}}
+    run("Match", 400, "short", **settings)
+    run("Match", 1200, "long", evaluations_per_phase=3, **settings)
+    short, long = rows("evaluation", "short"), rows("evaluation", "long")
+    assert long[:4] == short and long[-1]["mean_return"] > short[-1]["mean_return"]
 
 
 @pytest.mark.parametrize("fault", ["hang", "exit"])

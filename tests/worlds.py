@@ -15,8 +15,8 @@ class Match(gymnasium.Env):
     observation_space = spaces.Box(0, 1, (5,), np.float32)
     action_space = spaces.Discrete(4)
 
-    def __init__(self, variant=0):
-        self.variant = variant
+    def __init__(self, variant=0, sleep=0.0):
+        self.variant, self.sleep = variant, sleep
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -24,6 +24,8 @@ class Match(gymnasium.Env):
         return np.append(np.eye(4)[self.cue], self.variant).astype(np.float32), {}
 
     def step(self, action):
+        if self.sleep:
+            time.sleep(self.sleep)
         right = action == (self.cue + self.variant) % 4
         return np.zeros(5, np.float32), float(right), True, False, {}
 
