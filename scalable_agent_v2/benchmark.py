@@ -7,7 +7,7 @@ import multiprocessing
 import signal
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from scalable_agent_v2 import agents, runtime
 from scalable_agent_v2.config import Config
 from scalable_agent_v2.environments.batches import make_batch
 from scalable_agent_v2.environments.spaces import SharedSpec
-from scalable_agent_v2.errors import ConfigError
+from scalable_agent_v2.errors import ConfigError, RunError
 from scalable_agent_v2.planning import Plan, make_plan
 from scalable_agent_v2.stopping import stop_on_signals
 
@@ -40,10 +40,7 @@ def benchmark(given: Config, seconds: float) -> dict[str, Any]:
             flush=True,
         )
         environment = _environment_cost(plan)
-        spawn, deaf = multiprocessing.get_context("spawn"), (signal.SIGINT, signal.SIG_IGN)
-        with ProcessPoolExecutor(1, spawn, signal.signal, deaf) as fresh:
-            timing = fresh.submit(_network_costs, config, plan.spec, _SECONDS_FOR_A_PART)
-            forward, training = timing.result()
+        forward, training = _network_costs_in_a_new_process(plan)
         runtime.start_tensorflow_for(config)
         speed, in_workers, in_main = _training_loop(plan, seconds)
     ceiling = cores / (environment + forward + training)
@@ -94,8 +91,21 @@ def _environment_cost(plan: Plan) -> float:
     return float(np.mean(costs))
 
 
+def _network_costs_in_a_new_process(plan: Plan) -> tuple[float, float]:
+    """Ops cost least on one thread, and a process cannot resize its pools."""
+    spawn, deaf = multiprocessing.get_context("spawn"), (signal.SIGINT, signal.SIG_IGN)
+    try:
+        with ProcessPoolExecutor(1, spawn, signal.signal, deaf) as fresh:
+            timing = fresh.submit(_network_costs, plan.config, plan.spec, _SECONDS_FOR_A_PART)
+            return timing.result()
+    except BrokenExecutor:
+        raise RunError(
+            "The process that times the network died, perhaps for want of memory. "
+            "Try a smaller --batch_size or --unroll_length."
+        ) from None
+
+
 def _network_costs(config: Config, spec: SharedSpec, seconds: float) -> tuple[float, float]:
-    """Needs a process of its own: ops cost least on one thread, and pools cannot be resized."""
     runtime.start_tensorflow(threads_per_op=1)
     from scalable_agent_v2.bare_network import network_costs  # It loads TensorFlow.
 

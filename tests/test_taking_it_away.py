@@ -13,7 +13,7 @@ from flags.main import exit_status
 from scalable_agent_v2 import load_policy
 from scalable_agent_v2.errors import ConfigError
 from tests import worlds
-from tests.helpers import ROOT, run, weights, world
+from tests.helpers import ROOT, finished, run, weights, world
 
 UNTRAINED = {"evaluations_per_phase": 0, "head_scale": 1, "num_actors": 1, "unroll_length": 2}
 UNTRAINED |= {"environments_per_actor": 2, "batch_size": 2}
@@ -97,3 +97,8 @@ def test_the_benchmark_accounts_for_the_time(capsys, monkeypatch):
     )
     output = capsys.readouterr().out
     assert "of the ceiling" in output and "Try: " in output and not list(Path().iterdir())
+
+
+def test_a_crash_while_the_network_is_timed_is_explained():
+    flags = "--mode=benchmark", "--level_name=CartPole-v1", "--torso=tests.torsos:Crashing"
+    assert "times the network died" in finished(*flags, status=1)

@@ -1,5 +1,7 @@
 """Torsos as users write them."""
 
+import os
+
 import keras
 import sonnet
 
@@ -16,3 +18,8 @@ class WithSonnet(sonnet.Module):
 class WithKeras(keras.layers.Dense):
     def __init__(self):
         super().__init__(17, "relu")
+
+
+class Crashing:
+    def __init__(self):
+        os._exit(1)

@@ -28,6 +28,7 @@ _SCHEMA = """
 _ENTRY = np.dtype([("id", "int64"), ("key", "float64"), ("task", "int16")])
 _ROWS_IN_AN_INSERT = 256
 _HEAP_SIZE = 8192
+_COMPRESSION_LEVEL = 4  # MinAtar's unrolls are 13% smaller than at level 1, for a µs a step.
 
 
 class Reservoir:
@@ -36,7 +37,7 @@ class Reservoir:
     def __init__(self, path: Path, capacity: int, offered: int, hosts: int = 1) -> None:
         self._path, self._capacity, self._saved_count = path, capacity, offered
         self._lock = threading.RLock()
-        self._compress = zstandard.ZstdCompressor(level=1, write_checksum=True).compress
+        self._compress = zstandard.ZstdCompressor(_COMPRESSION_LEVEL, write_checksum=True).compress
         self._decompress = zstandard.ZstdDecompressor().decompress
         self._entries = np.zeros(capacity, _ENTRY)  # Takes memory only as it fills.
         self._size, self._task_counts = 0, collections.Counter[int]()
