@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import functools
+import hashlib
 import importlib.metadata
 import json
 import os
@@ -58,6 +60,11 @@ class RunFolder:
         total = self.read_document()["total_environment_frames"]  # It may have been extended.
         return bool(summary.get("finished") and summary["frames"] >= total)
 
+    def is_of_other_source(self) -> bool:
+        """Whether it was last trained by another release, or before an edit of this package."""
+        versions = self.read_document().get("versions", {}) if self.has_run() else {}
+        return bool(versions.get("source", _source_digest()) != _source_digest())
+
     def last_frame(self) -> int:
         with contextlib.suppress(OSError), self.metrics.open("rb") as file:
             file.seek(max(file.seek(0, os.SEEK_END) - 2**14, 0))
@@ -101,7 +108,7 @@ class RunFolder:
     def write_config(self, config: Config, spec: "SharedSpec") -> None:
         versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
         versions["python"] = platform.python_version()
-        versions["scalable_agent_v2"] = scalable_agent_v2.__version__
+        versions |= {"scalable_agent_v2": scalable_agent_v2.__version__, "source": _source_digest()}
         document = {"format": FORMAT, **config.given(), "versions": versions}
         document["python_factories"] = sorted(config.factories)
         write_json(self.path / "config.json", document | {"spec": dataclasses.asdict(spec)})
@@ -151,6 +158,12 @@ class RunFolder:
                     f"Line {number} of {self.metrics} is damaged. Delete that line to go on."
                 ) from None
         return rows
+
+
+@functools.cache
+def _source_digest() -> str:
+    files = sorted(Path(__file__).parent.rglob("[!.]*.py"))  # Editors keep hidden files there.
+    return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()[:12]
 
 
 def write_json(path: Path, document: Mapping[str, Any]) -> None:

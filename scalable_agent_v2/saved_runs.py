@@ -7,13 +7,20 @@ from scalable_agent_v2 import agents, runtime
 from scalable_agent_v2.config import Config
 from scalable_agent_v2.errors import ConfigError
 from scalable_agent_v2.planning import default_logdir, tidy_names
+from scalable_agent_v2.report.collect import MANIFEST, collect
 from scalable_agent_v2.run_folder import RunFolder
 from scalable_agent_v2.structs import Policy
+
+_MAX_RUNS_LISTED = 20
 
 
 def find_run(given: Config) -> RunFolder:
     """Returns `logdir`, or else the one run under runs/ that has the given settings."""
     if given.logdir:
+        if Path(given.logdir, MANIFEST).is_file():
+            raise ConfigError(
+                f"{given.logdir} is a study. Name one of its runs.{_runs_of(given.logdir)}"
+            )
         (folder := RunFolder(Path(given.logdir))).read_document()
         return folder
     given = tidy_names(given)
@@ -25,11 +32,18 @@ def find_run(given: Config) -> RunFolder:
         each for each in folders if all(x in each.read_config().given().items() for x in wanted)
     ]
     if len(matches) != 1:
-        names = "".join(f"\n  --logdir={each.path}" for each in matches[:20])
+        names = "".join(f"\n  --logdir={each.path}" for each in matches[:_MAX_RUNS_LISTED])
         raise ConfigError(
             f"{len(matches)} runs under runs/ have these settings. Name one with --logdir.{names}"
         )
     return matches[0]
+
+
+def _runs_of(study: str) -> str:
+    return "".join(
+        f"\n  --logdir={run.folder.path}  # {run.condition}, seed {run.config.seed}"
+        for run in collect(Path(study)).runs[:_MAX_RUNS_LISTED]
+    )
 
 
 def load_network(folder: RunFolder, config: Config | None = None) -> tuple[Policy, int]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import logging
 from typing import Any
 
 from scalable_agent_v2 import display, runtime
@@ -11,6 +12,7 @@ from scalable_agent_v2.errors import ConfigError, DiskError
 from scalable_agent_v2.planning import make_plan
 
 _OF_THE_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.EIO)
+_log = logging.getLogger(__name__)
 
 
 def train(config: Config) -> dict[str, Any]:
@@ -30,6 +32,12 @@ def train(config: Config) -> dict[str, Any]:
     is_chief = this_host(plan.config).number == 0
     with plan.folder.locked() if is_chief else contextlib.nullcontext():
         display.show_settings(plan.config)
+        if is_chief and plan.folder.is_of_other_source():
+            _log.warning(
+                "The source has changed since %s was trained, and its weights and results are "
+                "kept. For a run of today's source alone, choose another --logdir.",
+                plan.folder.path,
+            )
         runtime.start_tensorflow_for(plan.config)
         from scalable_agent_v2.run_loop import run  # Wrong settings are refused before this wait.
 

@@ -123,6 +123,14 @@ def test_a_damaged_checkpoint_gives_way_and_a_torn_row_is_dropped(stored, capsys
     assert frames == sorted(set(frames)) and (stored / "checkpoints/damaged").exists()
 
 
+def test_a_run_from_before_an_edit_goes_on_with_a_warning(stored, monkeypatch, caplog):
+    run(logdir=stored)
+    assert "source has changed" not in caplog.text
+    monkeypatch.setattr("scalable_agent_v2.run_folder._source_digest", lambda: "edited")
+    run(logdir=stored)
+    assert "source has changed" in caplog.text
+
+
 def test_tensorboard_reads_the_evaluations_of_a_resumed_run_once():
     for frames in (400, 800):
         run("Count", frames, **SMALL)

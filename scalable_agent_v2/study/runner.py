@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 import os
 import subprocess
 import sys
@@ -24,6 +25,7 @@ from scalable_agent_v2.study.jobs import Job, find_study, list_jobs
 
 # Agent steps a second on one core, to the nearest power of three or so.
 _TYPICAL_SPEEDS = {"mlp": 15_000, "small": 12_000, "shallow": 1_000, "nature": 400, "deep": 80}
+_log = logging.getLogger(__name__)
 
 
 def run_study(
@@ -50,6 +52,12 @@ def run_study(
         print(tabulate(rows, ["condition", "seed", "folder", "state"], disable_numparse=True))
     print(f"Study {name}: {len(own)} runs, {len(own) - len(waiting)} of them finished.")
     print(_estimate(waiting, distinct, slots), flush=True)
+    if older := sum(job.folder.is_of_other_source() for job in own):
+        _log.warning(
+            "The source has changed since %d of the runs were trained, and they are used as they "
+            "are. For runs of today's source alone, choose another --logdir.",
+            older,
+        )
     if dry_run:
         return
     folder = root / (file_name(name) or "study")
@@ -104,9 +112,12 @@ def _run_all(jobs: Sequence[Job], slots: int) -> list[str]:
                     frames[job.folder.path] = job.plan.config.total_environment_frames
                     line = f"{job.condition}, seed {job.config.seed}"
                     if process.returncode:
-                        last = _log(job).read_text(errors="replace").strip().rpartition("\n")[2]
-                        line += f" failed with status {process.returncode}: {last} ({_log(job)})"
+                        output = _output_of(job)
+                        last = output.read_text(errors="replace").strip().rpartition("\n")[2]
+                        line += f" failed with status {process.returncode}: {last} ({output})"
                         failures.append(line)
+                    else:
+                        line += f": {job.folder.path}"
                     display.write(f"[{len(jobs) - len(waiting) - len(running)}/{len(jobs)}] {line}")
                 display.show(sum(frames.values()))
     except KeyboardInterrupt:
@@ -122,7 +133,7 @@ def _run_all(jobs: Sequence[Job], slots: int) -> list[str]:
 
 def _start(job: Job) -> "subprocess.Popen[bytes]":
     job.folder.path.mkdir(exist_ok=True)
-    with _log(job).open("ab") as log:
+    with _output_of(job).open("ab") as log:
         process = subprocess.Popen(
             [sys.executable, "-m", "scalable_agent_v2.study.one_run"],
             stdin=subprocess.PIPE,
@@ -137,5 +148,5 @@ def _start(job: Job) -> "subprocess.Popen[bytes]":
     return process
 
 
-def _log(job: Job) -> Path:
+def _output_of(job: Job) -> Path:
     return job.folder.path / "output.log"

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from flags.main import exit_status
 from scalable_agent_v2.report import figures, write_report
 from tests.helpers import ROOT
 
@@ -55,6 +56,12 @@ def test_the_page_states_its_finding_and_needs_nothing_else(study):
     assert "&amp; 75%." in page  # (4 + 5) / (4 + 8) of simultaneous training's area.
     assert "Not started: late" in page
     assert "<script" not in page and "<i>" not in page and " src=" not in page
+
+
+@pytest.mark.parametrize("mode", ["test", "export"])
+def test_a_study_given_in_place_of_a_run_lists_its_runs(study, mode, capsys):
+    assert exit_status([f"--mode={mode}", f"--logdir={study}"]) == 2
+    assert f"--logdir={study.parent / 'run1'}  # simultaneous, seed 2" in capsys.readouterr().err
 
 
 def test_a_folder_of_runs_is_grouped_by_what_differs(study):

@@ -8,6 +8,7 @@ import pytest
 from scalable_agent_v2 import Config, display
 from scalable_agent_v2.errors import ConfigError
 from scalable_agent_v2.run_folder import RunFolder
+from scalable_agent_v2.study import run_study
 from scalable_agent_v2.study.builtin import STUDIES
 from scalable_agent_v2.study.files import read_study
 from scalable_agent_v2.study.jobs import list_jobs
@@ -72,6 +73,17 @@ def test_studies_share_equal_runs_and_take_flags_from_beside_them():
         4000
     ] * 4
     assert len({job.folder for job in forgetting}) == 12
+
+
+def test_runs_from_before_an_edit_are_not_reused_in_silence(monkeypatch, caplog):
+    job = jobs("a2c")[0]
+    job.folder.path.mkdir(parents=True)
+    job.folder.write_config(job.plan.config, job.plan.spec)
+    run_study("a2c", Config(), seeds=1, dry_run=True)
+    assert not caplog.text
+    monkeypatch.setattr("scalable_agent_v2.run_folder._source_digest", lambda: "edited")
+    run_study("a2c", Config(), seeds=1, dry_run=True)
+    assert "changed since 1 of the runs" in caplog.text
 
 
 @pytest.mark.parametrize("name", sorted(set(STUDIES) - {"forgetting", "ratios"}))
