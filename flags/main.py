@@ -68,7 +68,7 @@ def _run(command: Command, config: Config) -> None:
             raise ConfigError(
                 f"--{unused.pop()} would have no effect. A report needs --logdir alone."
             )
-        print(f"Report: {write_report(Path(config.logdir or 'runs'))}")
+        write_report(Path(config.logdir or "runs"), aloud=True)
     else:
         from scalable_agent_v2.study import run_study
 

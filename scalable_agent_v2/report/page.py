@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
 import jinja2
@@ -14,8 +15,9 @@ from scalable_agent_v2.run_folder import write_atomically
 _NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
 
 
-def write(collection: Collection, folder: Path, *, page_only: bool) -> Path:
-    measured = results.results_of(collection)
+def write(
+    collection: Collection, measured: Sequence[results.Result], folder: Path, *, page_only: bool
+) -> Path:
     if not page_only:
         write_atomically(folder / "results.csv", tables.as_csv(measured))
         write_atomically(folder / "results.tex", tables.as_latex(measured))
@@ -34,7 +36,7 @@ def write(collection: Collection, folder: Path, *, page_only: bool) -> Path:
         title=collection.title,
         finding=results.finding(collection, measured),
         table=tables.cells(measured),
-        notes=_notes(collection),
+        notes=notes(collection),
         pictures=pictures,
         commands=collection.commands,
         versions=sorted(
@@ -45,7 +47,7 @@ def write(collection: Collection, folder: Path, *, page_only: bool) -> Path:
     return folder / "report.html"
 
 
-def _notes(collection: Collection) -> list[str]:
+def notes(collection: Collection) -> list[str]:
     runs = collection.runs
     sizes = {r.condition: r.training[-1].get("memory_bytes") for r in runs if r.training}
     listed = {

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import logging
+import math
 import os
 import subprocess
 import sys
@@ -51,7 +52,8 @@ def run_study(
         ]
         print(tabulate(rows, ["condition", "seed", "folder", "state"], disable_numparse=True))
     print(f"Study {name}: {len(own)} runs, {len(own) - len(waiting)} of them finished.")
-    print(_estimate(waiting, distinct, slots), flush=True)
+    if waiting:
+        print(_estimate(waiting, distinct, slots), flush=True)
     if older := sum(job.folder.is_of_other_source() for job in own):
         _log.warning(
             "The source has changed since %d of the runs were trained, and they are used as they "
@@ -68,7 +70,7 @@ def run_study(
         folder / MANIFEST, {"format": FORMAT, "name": name, "command": command, "runs": runs}
     )
     failures = _run_all(waiting, slots)
-    print(f"Report: {write_report(folder)}")
+    write_report(folder, aloud=True)
     if failures:
         lines = "".join(f"\n  {failure}" for failure in failures)
         raise RunError(f"{len(failures)} runs failed. The same command tries them again.{lines}")
@@ -84,7 +86,8 @@ def _estimate(waiting: Sequence[Job], jobs: Sequence[Job], slots: int) -> str:
         speed = sum(speeds) / len(speeds) if speeds else typical
         seconds += 15 + config.total_environment_frames / speed
         disk += 30e6 + 3 * limits.least_replay_bytes(config, spec)
-    duration = tqdm.format_interval(seconds / max(min(slots, len(waiting)), 1))
+    minutes = seconds / min(slots, len(waiting)) / 60
+    duration = f"{math.ceil(minutes)} min" if minutes < 120 else f"{minutes / 60:,.1f} h"
     source = "its finished runs" if speeds else "typical speeds"
     return (
         f"Roughly {duration} with {slots} at once, going by {source}, "

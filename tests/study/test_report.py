@@ -58,6 +58,13 @@ def test_the_page_states_its_finding_and_needs_nothing_else(study):
     assert "<script" not in page and "<i>" not in page and " src=" not in page
 
 
+def test_the_terminal_gets_the_table_the_finding_and_the_notes(study, capsys):
+    assert exit_status(["--mode=report", f"--logdir={study}"]) == 0
+    said = capsys.readouterr().out
+    assert "8.00 [4.00, 12.00]" in said and "& 75%." in said and "Not started: late" in said
+    assert said.endswith(f"Report: {study / 'report.html'}\n")
+
+
 @pytest.mark.parametrize("mode", ["test", "export"])
 def test_a_study_given_in_place_of_a_run_lists_its_runs(study, mode, capsys):
     assert exit_status([f"--mode={mode}", f"--logdir={study}"]) == 2
