@@ -128,7 +128,7 @@ STUDIES = {
                 "CLEAR": _PAPER,
                 "CLEAR with a slow target": _PAPER | {"target_tau": 0.05},
                 "CLEAR with a teacher": {"teacher_tau": 0.003},
-                "online EWC": {"replay_ratio": 0, "ewc_cost": 1.0},
+                "online EWC": {"replay_ratio": 0, "ewc_cost": 0.1},
             }
         ),
     ),
