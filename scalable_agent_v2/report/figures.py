@@ -52,7 +52,8 @@ def drawings(collection: Collection) -> Iterator[Drawing]:
 
 
 def _curves(collection: Collection) -> Drawing:
-    figure, panels = _grid(collection.tasks, columns=3, height=2.6)
+    columns = 4 if len(collection.tasks) == 4 else 3  # A probe gets no row to itself.
+    figure, panels = _grid(collection.tasks, columns, height=2.6)
     caption = "Mean return in evaluation. Lines are interquartile means, and bands 95% intervals."
     lines = {}
     for task, axes in zip(collection.tasks, panels, strict=True):
