@@ -63,8 +63,9 @@ class BatchedFunction:
             if self._server is None and (ops := load_ops()):
                 self._server = _Server(ops, self._function, (args, kwargs), self._options)
                 weakref.finalize(self, self._server.close)
-        if self._server is None:
-            return self._function(*args, **kwargs)
+        if self._server is None:  # Without the op, it still takes and returns tensors.
+            args, kwargs = tf.nest.map_structure(tf.convert_to_tensor, (args, kwargs))
+            return tf.nest.map_structure(tf.convert_to_tensor, self._function(*args, **kwargs))
         return self._server.call((args, kwargs))
 
     def close(self) -> None:

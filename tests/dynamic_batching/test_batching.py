@@ -34,9 +34,11 @@ def test_calls_wait_for_the_minimum_and_get_their_own_rows(wrap):
             assert [part.numpy().tolist() for part in future.result()] == [x.tolist(), [6] * len(x)]
 
 
-def test_nests_and_strings():
+@pytest.mark.parametrize("load", [load_ops, lambda: None], ids=["with the op", "without"])
+def test_nests_strings_and_arrays(load, monkeypatch):
+    monkeypatch.setattr("dynamic_batching.batching.load_ops", load)
     with dynamic_batching.batch_fn(lambda a, b: {"sum": a["x"] + 1, "text": (b + "!",)}) as batched:
-        result = batched({"x": tf.constant([[1, 2]])}, b=tf.constant(["hi"]))
+        result = batched({"x": np.array([[1, 2]])}, b=np.array(["hi"]))
     assert result["sum"].numpy().tolist() == [[2, 3]] and result["text"][0] == [b"hi!"]
 
 
@@ -89,8 +91,10 @@ def test_the_op_is_clean_under_the_address_and_undefined_behaviour_sanitizers(tm
         subprocess.check_output(["g++", f"-print-file-name={name}"], text=True).strip()
         for name in ("libasan.so", "libstdc++.so")
     ]
+    # With these, GCC refuses Abseil's constant pointers. The address sanitizer sees null anyway.
+    left_out = "-fno-sanitize=null,nonnull-attribute,returns-nonnull-attribute"
     variables = {
-        "CXX": "g++ -fsanitize=address,undefined -fno-sanitize-recover=all",
+        "CXX": f"g++ -fsanitize=address,undefined {left_out} -fno-sanitize-recover=all",
         "XDG_CACHE_HOME": str(tmp_path),
         "LD_PRELOAD": " ".join(libraries),
         "ASAN_OPTIONS": "detect_leaks=0",  # Python and TensorFlow free little at exit.
