@@ -2,11 +2,11 @@
 
 import io
 import warnings
-from collections.abc import Sequence
 from pathlib import Path
 
 import jinja2
 import matplotlib
+from tabulate import tabulate
 
 from scalable_agent_v2.report import figures, results, tables
 from scalable_agent_v2.report.collect import Collection
@@ -15,9 +15,8 @@ from scalable_agent_v2.run_folder import write_atomically
 _NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
 
 
-def write(
-    collection: Collection, measured: Sequence[results.Result], folder: Path, *, page_only: bool
-) -> Path:
+def write(collection: Collection, folder: Path, *, page_only: bool, aloud: bool) -> Path:
+    measured = results.results_of(collection)
     if not page_only:
         write_atomically(folder / "results.csv", tables.as_csv(measured))
         write_atomically(folder / "results.tex", tables.as_latex(measured))
@@ -31,23 +30,28 @@ def write(
             figure.set_layout_engine("none")  # It has been laid out, which is the slow part.
             for suffix in () if page_only else ("pdf", "png"):
                 figure.savefig(folder / "figures" / f"{name}.{suffix}")
+    finding, table = results.finding(collection, measured), tables.cells(measured)
+    notes = _notes(collection)
     template = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
     page = jinja2.Template(template, autoescape=True).render(
         title=collection.title,
-        finding=results.finding(collection, measured),
-        table=tables.cells(measured),
-        notes=notes(collection),
+        finding=finding,
+        table=table,
+        notes=notes,
         pictures=pictures,
         commands=collection.commands,
         versions=sorted(
             {x for r in collection.runs for x in r.folder.read_document()["versions"].items()}
         ),
     )
-    write_atomically(folder / "report.html", page)
-    return folder / "report.html"
+    write_atomically(path := folder / "report.html", page)
+    if aloud:  # A cluster's terminal has no browser.
+        text = tabulate(table[1:], table[0], disable_numparse=True)
+        print("", text, "", finding, *notes, f"Report: {path}", sep="\n")
+    return path
 
 
-def notes(collection: Collection) -> list[str]:
+def _notes(collection: Collection) -> list[str]:
     runs = collection.runs
     sizes = {r.condition: r.training[-1].get("memory_bytes") for r in runs if r.training}
     listed = {
