@@ -94,7 +94,7 @@ class Config:
         "Multiplies rewards before clipping. Reported returns stay raw.")
     reward_clipping: str = option(LEARNING, choice("abs_one", "soft_asymmetric", "none"),
         "abs_one, soft_asymmetric or none.")
-    optimizer: str = option(LEARNING, choice("rmsprop", "adam"), "rmsprop or adam.")
+    optimizer: str = option(LEARNING, choice("rmsprop", "adam", "muon"), "rmsprop, adam or muon.")
     learning_rate: float = option(LEARNING, number(0, 100), "The rate at frame 0.")
     learning_rate_schedule: str = option(LEARNING, choice("linear", "constant"),
         "linear (to 0 at the run's end) or constant.")
@@ -123,6 +123,14 @@ class Config:
     teacher_tau: float = option(MEMORY, number(0, 1),
         "Clones a slow copy of the policy, which follows at this rate. 0 clones the stored policy, "
         "as published.", agents="impala")
+    absent_cloning_cost: float = option(MEMORY, _COST,
+        "Further policy cloning, on replayed unrolls that look like nothing fresh. 0 is off.",
+        agents="impala")
+    relative_losses: bool = option(MEMORY, boolean,
+        "Weighs each step's policy and value loss by 2 / (1 + |value|).", agents="impala")
+    boredom_noise: float = option(MEMORY, number(0, 100),
+        "Deviation of lasting noise on the logits, after 100 steps without a reward. 0 is off.",
+        agents="impala")
     ewc_cost: float = option(MEMORY, _COST,
         "Weight of online EWC, which is told where phases end. 0 is off.", agents="impala")
     ewc_decay: float = option(MEMORY, number(0, 1),

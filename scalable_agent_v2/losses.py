@@ -38,6 +38,11 @@ def value_cloning_loss(
     return tf.reduce_sum(weights * tf.square(baseline - tf.stop_gradient(stored_baseline)))
 
 
+def relative_weights(baseline: tf.Tensor) -> tf.Tensor:
+    """2 / (1 + |V|). A weight depends on its step's state alone, so it favours no action."""
+    return 2.0 / (1.0 + tf.abs(tf.stop_gradient(baseline)))
+
+
 def compute_policy_gradient_loss(
     logits: tf.Tensor, actions: tf.Tensor, advantages: tf.Tensor
 ) -> tf.Tensor:

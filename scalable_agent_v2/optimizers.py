@@ -1,9 +1,10 @@
-"""RMSProp and Adam, on TensorFlow's fused kernels.
+"""RMSProp and Adam, on TensorFlow's fused kernels, and Muon.
 
 Keras's optimizers take about ten ops a variable, refuse Sonnet's variables, and start RMSProp's
 accumulator at zero where the original agent starts it at one.
 """
 
+import math
 from collections.abc import Sequence
 
 import tensorflow as tf
@@ -13,7 +14,9 @@ from scalable_agent_v2.config import Config
 NOT_FINITE = "The gradient is not finite"
 
 
-def make_optimizer(config: Config, variables: Sequence[tf.Variable]) -> "RMSProp | Adam":
+def make_optimizer(config: Config, variables: Sequence[tf.Variable]) -> "RMSProp | Adam | Muon":
+    if config.optimizer == "muon":
+        return Muon(variables, epsilon=config.epsilon)
     if config.optimizer == "adam":
         return Adam(variables, epsilon=config.epsilon)
     return RMSProp(variables, decay=config.decay, momentum=config.momentum, epsilon=config.epsilon)
@@ -103,3 +106,54 @@ class Adam:
                 grad=gradient,
                 **powers,
             )
+
+
+class Muon:
+    """Muon (Jordan et al. 2024): a matrix moves equally far in all directions of its momentum.
+
+    Biases and narrow matrices, such as the heads, have few directions and are left to Adam.
+    """
+
+    MOMENTUM = 0.95
+    STEP, WEIGHT_DECAY = 0.35, 0.025  # A step's root mean square and decay, over the learning rate.
+    NARROWEST = 16
+
+    def __init__(self, variables: Sequence[tf.Variable], *, epsilon: float) -> None:
+        self._is_wide = [
+            v.shape.rank > 1 and min(math.prod(v.shape[:-1]), v.shape[-1]) >= self.NARROWEST
+            for v in variables
+        ]
+        self._matrices, others = self._split(variables)
+        self._momenta, self._adam = _slots(self._matrices, 0.0), Adam(others, epsilon=epsilon)
+        self.state = [*self._momenta, *self._adam.state]
+
+    def apply(self, gradients: Sequence[tf.Tensor], learning_rate: tf.Tensor) -> None:
+        wide, others = self._split(gradients)
+        self._adam.apply(others, learning_rate)
+        for variable, stored, gradient in zip(self._matrices, self._momenta, wide, strict=True):
+            momentum = self.MOMENTUM * stored + gradient
+            tf.raw_ops.AssignVariableOp(resource=stored.handle, value=momentum)
+            ahead = tf.reshape(gradient + self.MOMENTUM * momentum, [-1, variable.shape[-1]])
+            step = self.STEP * math.sqrt(max(ahead.shape)) * orthogonalized(ahead)
+            step = tf.reshape(step, variable.shape) + self.WEIGHT_DECAY * variable
+            tf.raw_ops.AssignSubVariableOp(resource=variable.handle, value=learning_rate * step)
+
+    def _split(self, items: Sequence[tf.Tensor]) -> tuple[list[tf.Tensor], list[tf.Tensor]]:
+        pairs = list(zip(items, self._is_wide, strict=True))
+        return [x for x, is_wide in pairs if is_wide], [x for x, is_wide in pairs if not is_wide]
+
+
+def orthogonalized(matrix: tf.Tensor) -> tf.Tensor:
+    """Keeps the singular vectors, and moves all but tiny singular values to between 0.6 and 1.3.
+
+    These are Muon's five Newton-Schulz steps, taken on the Gram matrix since that is smaller.
+    """
+    if matrix.shape[0] < matrix.shape[1]:
+        return tf.transpose(orthogonalized(tf.transpose(matrix)))
+    matrix = tf.math.l2_normalize(matrix, epsilon=1e-24)
+    gram = tf.matmul(matrix, matrix, transpose_a=True)
+    product = identity = tf.eye(matrix.shape[1])
+    for _ in range(5):
+        factor = 3.4445 * identity - 4.775 * gram + 2.0315 * (gram @ gram)
+        product, gram = product @ factor, factor @ gram @ factor
+    return matrix @ product

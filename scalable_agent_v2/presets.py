@@ -38,10 +38,21 @@ COMMON: dict[str, Any] = {
 }
 OPTIMIZERS: dict[str, dict[str, Any]] = {
     "adam": {"epsilon": 1e-7},
+    "muon": {"epsilon": 1e-7},
     "rmsprop": {"decay": 0.99, "momentum": 0.0, "epsilon": 0.1},
 }
 PAPER_CLONING = {"policy_cloning_cost": 0.01, "value_cloning_cost": 0.005}
 TEACHER_CLONING = PAPER_CLONING | {"policy_cloning_cost": 0.03}
+# MinAtar's default with replay. Giving `teacher_tau` chooses CLEAR, with or without a teacher.
+ANCHOR: dict[str, Any] = {
+    "teacher_tau": 0.005,
+    "policy_cloning_cost": 0.0,
+    "absent_cloning_cost": 1.0,
+    "relative_losses": True,
+    "boredom_noise": 2.0,
+    "optimizer": "muon",
+    "entropy_cost": 0.003,
+}
 
 # `total_environment_frames` is for one task alone; a list of tasks runs for two cycles.
 # `environments` is the number that the actors share between them.
@@ -309,7 +320,11 @@ def fill_in(config: Config, kind: str, spec: SharedSpec) -> Config:
     environments = defaults.pop("environments", None)
     teacher_tau = defaults.pop("teacher_tau", 0.0)
     torso = defaults.pop("torso", _automatic_torso(spec))
-    config = config.with_defaults(_with_schedule(defaults, config))
+    defaults = _with_schedule(defaults, config)
+    is_mixed = 0 < (config.with_defaults(defaults).replay_ratio or 0) < 1
+    if kind == "minatar" and is_mixed and config.teacher_tau is None:
+        defaults |= ANCHOR
+    config = config.with_defaults(defaults)
 
     later = dict(OPTIMIZERS[config.optimizer])
     if kind_of_spaces(spec) == "images":  # Stored, so that a later preset cannot change a run.

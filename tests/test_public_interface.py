@@ -15,7 +15,7 @@ FLAGS = """
     discounting entropy_cost baseline_cost reward_scale reward_clipping optimizer learning_rate
     learning_rate_schedule decay momentum epsilon max_gradient_norm actor_update_period
     target_update_period target_tau replay_ratio replay_capacity_frames policy_cloning_cost
-    value_cloning_cost ewc_cost ewc_decay
+    value_cloning_cost ewc_cost ewc_decay absent_cloning_cost relative_losses boredom_noise
     pixel_mean pixel_std teacher_tau replay priority_exponent importance_exponent n_step
     updates_per_step warmup_frames exploration_frames final_epsilon exploration exploration_std
     target_noise_std policy_delay gan_data best_episode goal best_episode_returns

@@ -30,6 +30,23 @@ class Match(gymnasium.Env):
         return np.zeros(5, np.float32), float(right), True, False, {}
 
 
+class FarEnd(gymnasium.Env):
+    """Pays once, for 25 more steps right than left within 40. A random walk all but never does."""
+
+    observation_space = spaces.Discrete(1)
+    action_space = spaces.Discrete(4)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place = self.time = 0
+        return 0, {}
+
+    def step(self, action):
+        self.place, self.time = self.place + (action == 1) - (action == 0), self.time + 1
+        has_arrived = bool(self.place == 25)
+        return 0, float(has_arrived), has_arrived or self.time == 40, False, {}
+
+
 class Recall(gymnasium.Env):
     """Shows a bit, then nothing. The third action must name it; guessing earns 0.5."""
 

@@ -34,8 +34,8 @@ _DIAGNOSTICS = (
         for name in ("entropy", "value_error", "gradient_norm", "importance_ratio")
         for half in ("fresh", "replayed")
     ),
-    *("replayed/age_updates", "gradient_agreement", "dormant_units", "policy_lag"),
-    *("gradient_norm", "clipped_gradient_norm", "td_error", "memory_bytes"),
+    *("replayed/age_updates", "replayed/absence", "gradient_agreement", "dormant_units"),
+    *("policy_lag", "gradient_norm", "clipped_gradient_norm", "td_error", "memory_bytes"),
 )
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from scalable_agent_v2.config import Config
 from scalable_agent_v2.errors import ConfigError
 from scalable_agent_v2.planning import resolve
+from scalable_agent_v2.presets import ANCHOR
 from scalable_agent_v2.report.collect import SEPARATE, SIMULTANEOUS
 
 Flags = dict[str, Any]
@@ -128,6 +129,7 @@ STUDIES = {
                 "CLEAR": _PAPER,
                 "CLEAR with a slow target": _PAPER | {"target_tau": 0.05},
                 "CLEAR with a teacher": {"teacher_tau": 0.003},
+                "Anchor": ANCHOR,
                 "online EWC": {"replay_ratio": 0, "ewc_cost": 0.1},
             }
         ),

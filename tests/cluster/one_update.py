@@ -19,6 +19,7 @@ def one_update(strategy):
 
     settings = {"core": "lstm", "replay_ratio": 0.5, "max_gradient_norm": 0.1, "batch_size": 4}
     settings |= {"optimizer": "rmsprop", "unroll_length": 3, "strategy": strategy}
+    settings |= {"absent_cloning_cost": 1, "relative_losses": True}
     plan = resolve(Config(level_name="tests.worlds:Match", **settings))
     hosts, random = Hosts(plan.config), np.random.default_rng(0)
     policy = make_policy(plan.config, plan.spec)
@@ -36,7 +37,9 @@ def one_update(strategy):
     )
     metrics = tf.function(learner.update)(batch, 10.0)
     assert metrics["gradient_norm"] > 0.1 and metrics["policy_cloning_loss"] > 0
-    return np.concatenate([variable.numpy().ravel() for variable in learner.policy.variables])
+    assert learner.detector.state[0].numpy().any()
+    variables = *learner.policy.variables, *learner.detector.state
+    return np.concatenate([variable.numpy().ravel() for variable in variables])
 
 
 def split_the_cpu():

@@ -98,6 +98,7 @@ def test_xla_agrees_with_the_plain_graph(torso):
     has_everything = torso == "small"  # Text, every other kind of input, and the LSTM.
     settings = {"torso": torso, "precision": "float32", "head_scale": 1, "replay_ratio": 0.5}
     settings |= {"core": "lstm" if has_everything else "none", "unroll_length": 2}
+    settings |= {"absent_cloning_cost": 1, "relative_losses": True} if has_everything else {}
     side = 36 if torso == "nature" else 20
     task = world(f"EverySpace(side={side})") if torso != "mlp" else world("Aim")
     plan, random = resolve(Config(level_name=task, **settings)), np.random.default_rng(0)

@@ -12,6 +12,7 @@ import tensorflow as tf
 
 import dynamic_batching
 from scalable_agent_v2.actor_critic import ActorCritic
+from scalable_agent_v2.agents.impala.boredom import Boredom
 from scalable_agent_v2.cluster.layout import this_host
 from scalable_agent_v2.distributions import num_parameters
 from scalable_agent_v2.environments.host import Assignment
@@ -23,6 +24,7 @@ from scalable_agent_v2.structs import ActorOutput, AgentOutput, Episode, StepOut
 from scalable_agent_v2.tracing import has_gpu, trace
 
 Delivery = tuple[Unrolls, list[Episode]]
+_BOREDOM_STREAM = 1
 
 
 def unroll_codec(plan: Plan, policy: ActorCritic) -> UnrollCodec:
@@ -95,12 +97,14 @@ class Actors:
         self._workers = [Worker(name, config.environment_timeout_seconds, stop) for name in names]
         self._environments = GraphEnvironments(self._workers, step_signature(plan.spec, self._size))
         self._states = [acting.policy.initial_state(self._size) for _ in names]
+        shape, noise = (self._size, num_parameters(plan.spec.actions)), config.boredom_noise or 0.0
+        self._boredoms = [Boredom(noise, shape, config.unroll_length) for _ in names]
         self._pool = ThreadPoolExecutor(config.num_actors, "actor")
         rows = config.num_actors * self._size
         self._infer = dynamic_batching.batch_fn_with_options(maximum_batch_size=rows)(acting.infer)
         self._codec = unroll_codec(plan, acting.policy)
         index, seed = tf.TensorSpec([], tf.int32), tf.TensorSpec([2], tf.int32)
-        example = index, self._environments.signature, self._states[0], seed
+        example = index, self._environments.signature, self._states[0], seed, tf.TensorSpec(shape)
         self._traced_unroll = trace(self._unroll, *example, held_threads=config.num_actors + 1)
 
     def deliveries(self, start_frame: int) -> Iterator[Delivery]:
@@ -145,20 +149,26 @@ class Actors:
         if tasks != self._workers[index].tasks:
             work = Assignment([plan.tasks[name] for name in tasks], stream)
             self._workers[index].reset(plan.spec, plan.options, work)
-        rows, frames, self._states[index] = self._traced_unroll(
-            index, self._environments.current(index), self._states[index], stateless_seed(*stream)
+        first, boredom = self._environments.current(index), self._boredoms[index]
+        offsets = boredom.offsets(np.random.default_rng([*stream, _BOREDOM_STREAM]))
+        rows, frames, was_paid, self._states[index] = self._traced_unroll(
+            index, first, self._states[index], stateless_seed(*stream), offsets
         )
+        boredom.observe(np.asarray(was_paid))
         places = np.array([plan.task_places[name] for name in tasks])
         unrolls = Unrolls(
             np.asarray(rows), places, np.asarray(frames), np.full(len(tasks), version)
         )
         return unrolls, self._environments.collect(index)
 
-    def _unroll(self, index: tf.Tensor, first: StepOutput, state: Any, seed: tf.Tensor) -> Any:
+    def _unroll(
+        self, index: tf.Tensor, first: StepOutput, state: Any, seed: tf.Tensor, offsets: tf.Tensor
+    ) -> Any:
         config = self._plan.config
 
         def act(step: StepOutput, state: Any, time: tf.Tensor) -> Any:
-            return self._acting.policy.choose(self._infer(step, state), seed + [0, time])
+            policy, *rest = self._infer(step, state)
+            return self._acting.policy.choose((policy + offsets, *rest), seed + [0, time])
 
         answer = tf.nest.map_structure(
             lambda spec: tf.zeros([self._size, *spec.shape[2:]], spec.dtype),
@@ -167,4 +177,5 @@ class Actors:
         start = first, answer, state
         unrolls, state = self._environments.unroll(index, act, start, config.unroll_length)
         steps = tf.math.count_nonzero(~unrolls.env_outputs.is_last[:-1], axis=0)
-        return self._codec.pack(unrolls), steps * config.num_action_repeats, state
+        was_paid = tf.reduce_any(unrolls.env_outputs.reward[1:] != 0, axis=0)
+        return self._codec.pack(unrolls), steps * config.num_action_repeats, was_paid, state

@@ -17,7 +17,8 @@ def diagnose(learner: Learner, batch: Batch) -> Scalars:
     found, gradients = {}, []
     for half, included in halves.items():
         with tf.GradientTape() as tape:
-            terms, per_step = learner.losses(batch, included)
+            predicted = learner.policy.unroll(batch.unrolls)
+            terms, per_step = learner.losses(batch, predicted, included)
         parts = tape.gradient(terms, learner.trainable, unconnected_gradients="zero")
         gradients.append(tf.concat([tf.reshape(part, [-1]) for part in parts], axis=0))
         found[f"{half}/gradient_norm"] = tf.norm(gradients[-1])
@@ -27,7 +28,8 @@ def diagnose(learner: Learner, batch: Batch) -> Scalars:
         fresh, replayed = (gradient / tf.norm(gradient) for gradient in gradients)
         found["gradient_agreement"] = tf.reduce_sum(fresh * replayed)
         found["replayed/age_updates"] = _mean(tf.cast(batch.ages, tf.float32), batch.is_replayed)
-    activity = tf.reduce_mean(tf.abs(learner.policy.unroll(batch.unrolls).features), axis=(0, 1))
+    found.pop("fresh/absence", None)  # It is 0 by definition.
+    activity = tf.reduce_mean(tf.abs(predicted.features), axis=(0, 1))
     is_dormant = activity <= _DORMANT * tf.reduce_mean(activity)
     return found | {"dormant_units": tf.reduce_mean(tf.cast(is_dormant, tf.float32))}
 

@@ -6,12 +6,14 @@ from typing import Any
 import tensorflow as tf
 
 from scalable_agent_v2 import losses, optimizers, vtrace
-from scalable_agent_v2.actor_critic import ActorCritic
+from scalable_agent_v2.actor_critic import ActorCritic, Predictions
+from scalable_agent_v2.agents.impala.absence import AbsenceDetector
 from scalable_agent_v2.agents.impala.clear import Batch
 from scalable_agent_v2.agents.impala.ewc import OnlineEwc
 from scalable_agent_v2.config import Config
 from scalable_agent_v2.distributions import action_distribution
 from scalable_agent_v2.environments.spaces import SharedSpec
+from scalable_agent_v2.stepping import blank_step
 from scalable_agent_v2.target_updates import periodic_target_update, update_target_variables
 from scalable_agent_v2.tracing import has_gpu
 
@@ -38,6 +40,11 @@ class Learner:
         if config.replay_ratio and config.teacher_tau:
             self.teacher = ActorCritic(config, spec)
             self.state["teacher"] = self.teacher.variables
+        self.detector: AbsenceDetector | None = None
+        if config.replay_ratio and config.absent_cloning_cost:
+            features = policy.network.encoder(blank_step(spec, 1).observation)
+            self.detector = AbsenceDetector(features.shape[-1])
+            self.state["absence"] = self.detector.state
         self.ewc = OnlineEwc(policy, self.trainable, config.ewc_decay) if config.ewc_cost else None
         if self.ewc is not None:
             self.state["ewc"] = self.ewc.state
@@ -68,32 +75,41 @@ class Learner:
         compute = self.gradients
         if has_gpu():
             compute = tf.function(compute, jit_compile=True, autograph=False)
-        gradients, terms = compute(batch)
+        gradients, terms, evidence = compute(batch)
         if self._strategy is not None:  # The losses are sums. Clipping must see the whole gradient.
-            gradients, terms = tf.distribute.get_replica_context().all_reduce(
-                "SUM", (gradients, terms)
+            gradients, terms, evidence = tf.distribute.get_replica_context().all_reduce(
+                "SUM", (gradients, terms, evidence)
             )
         gradients, norm = optimizers.checked_and_clipped(gradients, self.config.max_gradient_norm)
         self.optimizer.apply(gradients, learning_rate)
+        if self.detector is not None:
+            with tf.control_dependencies(gradients):  # Only if they are finite.
+                self.detector.learn(evidence)
         return {**terms, "gradient_norm": norm}
 
-    def gradients(self, batch: Batch) -> tuple[list[tf.Tensor], Scalars]:
+    def gradients(self, batch: Batch) -> tuple[list[tf.Tensor], Scalars, Any]:
+        """Also returns the terms of the loss, and what the detector of absence learns from."""
         with tf.GradientTape() as tape:
-            terms, _ = self.losses(batch)
+            predicted = self.policy.unroll(batch.unrolls)
+            terms, _ = self.losses(batch, predicted)
             if self.ewc is not None:
                 terms["ewc_loss"] = self.config.ewc_cost * self.ewc.penalty()
             total_loss = tf.add_n(list(terms.values()))
         gradients = tape.gradient(total_loss, self.trainable, unconnected_gradients="zero")
-        return list(map(tf.convert_to_tensor, gradients)), {**terms, "total_loss": total_loss}
+        terms["total_loss"], evidence = total_loss, ()
+        if self.detector is not None:
+            evidence = self.detector.evidence(predicted.features, batch.is_replayed)
+        return list(map(tf.convert_to_tensor, gradients)), terms, evidence
 
-    def losses(self, batch: Batch, included: tf.Tensor | float = 1.0) -> tuple[Scalars, Scalars]:
+    def losses(
+        self, batch: Batch, predicted: Predictions, included: tf.Tensor | float = 1.0
+    ) -> tuple[Scalars, Scalars]:
         """Returns the weighted terms of the loss, and some [T, B] tensors for diagnostics.
 
         To add a term of your own, put it into `terms`: it is then trained on and logged.
         """
         config = self.config
         _, steps, acted = batch.unrolls
-        predicted = self.policy.unroll(batch.unrolls)
         policy = action_distribution(self.policy.actions, predicted.policy[:-1])
         behaviour = action_distribution(self.policy.actions, acted.policy)
         baseline = predicted.baseline[:-1]
@@ -107,24 +123,32 @@ class Learner:
             log_rhos, discounts, rewards, values[:-1], bootstrap_value=values[-1]
         )
 
-        errors = weights * (vs - baseline)
+        # A task whose values are small would otherwise be drowned by one whose values are large.
+        relative = losses.relative_weights(baseline) if config.relative_losses else 1.0
+        errors, advantages = weights * tf.sqrt(relative) * (vs - baseline), relative * advantages
         terms = {
             "policy_gradient_loss": losses.policy_gradient_loss(log_probs, weights * advantages),
             "baseline_loss": config.baseline_cost * losses.compute_baseline_loss(errors),
             "entropy_loss": config.entropy_cost * losses.entropy_loss(policy, weights),
         }
-        if config.replay_ratio:
-            replayed = weights * batch.is_replayed
-            model = behaviour if self.teacher is None else self._taught(self.teacher, batch)
-            divergence = losses.policy_cloning_loss(policy, model, replayed)
-            drift = losses.value_cloning_loss(baseline, acted.baseline, replayed)
-            terms["policy_cloning_loss"] = config.policy_cloning_cost * divergence
-            terms["value_cloning_loss"] = config.value_cloning_cost * drift
         per_step = {
             "entropy": policy.entropy(),
             "value_error": tf.abs(vs - baseline),
             "importance_ratio": tf.exp(tf.minimum(log_rhos, 0.0)),
         }
+        if config.replay_ratio:
+            replayed = weights * batch.is_replayed
+            model = behaviour if self.teacher is None else self._taught(self.teacher, batch)
+            costs = config.policy_cloning_cost
+            if self.detector is not None:
+                absence = self.detector.absence(predicted.features, batch.is_replayed)
+                costs += config.absent_cloning_cost * absence
+                per_step["absence"] = absence[None]
+            drift = losses.value_cloning_loss(baseline, acted.baseline, replayed)
+            terms["policy_cloning_loss"] = losses.policy_cloning_loss(
+                policy, model, costs * replayed
+            )
+            terms["value_cloning_loss"] = config.value_cloning_cost * drift
         return terms, per_step
 
     def _taught(self, teacher: ActorCritic, batch: Batch) -> Any:
