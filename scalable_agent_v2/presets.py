@@ -43,7 +43,7 @@ OPTIMIZERS: dict[str, dict[str, Any]] = {
 }
 PAPER_CLONING = {"policy_cloning_cost": 0.01, "value_cloning_cost": 0.005}
 TEACHER_CLONING = PAPER_CLONING | {"policy_cloning_cost": 0.03}
-# MinAtar's default with replay. Giving `teacher_tau` chooses CLEAR, with or without a teacher.
+# The same as flags/presets/anchor.flags.
 ANCHOR: dict[str, Any] = {
     "teacher_tau": 0.005,
     "policy_cloning_cost": 0.0,
@@ -320,11 +320,7 @@ def fill_in(config: Config, kind: str, spec: SharedSpec) -> Config:
     environments = defaults.pop("environments", None)
     teacher_tau = defaults.pop("teacher_tau", 0.0)
     torso = defaults.pop("torso", _automatic_torso(spec))
-    defaults = _with_schedule(defaults, config)
-    is_mixed = 0 < (config.with_defaults(defaults).replay_ratio or 0) < 1
-    if kind == "minatar" and is_mixed and config.teacher_tau is None:
-        defaults |= ANCHOR
-    config = config.with_defaults(defaults)
+    config = config.with_defaults(_with_schedule(defaults, config))
 
     later = dict(OPTIMIZERS[config.optimizer])
     if kind_of_spaces(spec) == "images":  # Stored, so that a later preset cannot change a run.

@@ -16,6 +16,7 @@ from scalable_agent_v2.agents.impala.clear import Batch
 from scalable_agent_v2.agents.impala.learner import Learner
 from scalable_agent_v2.errors import ConfigError
 from scalable_agent_v2.planning import resolve
+from scalable_agent_v2.presets import ANCHOR
 from tests.agents.test_learning import IMPALA, two_tasks
 from tests.helpers import final_return, rows, world
 
@@ -106,9 +107,14 @@ def test_only_the_unpaid_get_whims_which_last_and_end_at_a_reward():
 
 
 def test_whims_find_a_reward_that_dithering_does_not():
-    settings = IMPALA | {"unroll_length": 10, "learning_rate": 0.02}
-    assert final_return("FarEnd", 50_000, "plain", **settings) == 0
-    assert final_return("FarEnd", 50_000, "bored", boredom_noise=2, **settings) > 0.8
+    """Nothing is learned here, so the whims alone make the difference."""
+
+    def returns(noise):
+        settings = IMPALA | {"unroll_length": 20, "learning_rate": 0, "boredom_noise": noise}
+        assert final_return("FarEnd", 20_000, f"{noise}", **settings) == 0  # Evaluation has none.
+        return [x for row in rows("training", f"{noise}") for x in row["episode_returns"].values()]
+
+    assert max(returns(0)) == 0 and max(returns(2)) > 0
 
 
 def loss_terms(value=1.0, log_odds=None, **settings):
@@ -152,11 +158,11 @@ def test_cloning_what_is_absent_keeps_it_and_holds_back_nothing_new():
     assert last["replayed/absence"] == pytest.approx(absent_share, abs=0.25)
 
 
-def test_the_preset_is_minatars_default_and_naming_a_teacher_gives_clear():
+def test_the_flag_file_is_the_methods_studys_anchor_and_clear_has_none_of_it():
     def settings(*flags):
         return resolve(parse(flags)[1]).config
 
-    assert settings("--flagfile=anchor") == settings("--level_name=sequential")
+    assert settings("--flagfile=anchor") == resolve(Config(**GAMES, **ANCHOR)).config
     paper = settings("--flagfile=paper_clear")
     assert paper == settings("--level_name=sequential", "--teacher_tau=0")
     for other in (paper, settings("--level_name=sequential", "--replay_ratio=0")):
