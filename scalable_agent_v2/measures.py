@@ -64,12 +64,13 @@ def cumulative_return(curve: Curve) -> float:
     return curve.mean(curve.frames[0], curve.frames[-1])
 
 
-def forgetting(curve: Curve, spans: Sequence[Span], scale: float) -> float | None:
+def forgetting(curve: Curve, spans: Sequence[Span], scale: float, end: int) -> float | None:
     """The mean drop over the task's absences, as a share of `scale`.
 
-    None if the task was never learned or never left.
+    None if the task was never learned or never left. A run's last batch may reach beyond the
+    schedule's `end`, which is no absence.
     """
-    last = curve.frames[-1]
+    last = min(curve.frames[-1], end)
     comebacks = [start for start, _ in spans[1:]] + [last]
     drops = [
         curve.at(left) - curve.at(back)
@@ -102,18 +103,22 @@ def forward_transfer(
     return (area - separate_area) / (1 - separate_area) if separate_area < 1 else None
 
 
-def summarize_task(curve: Curve, spans: Sequence[Span], scale: float) -> dict[str, float | None]:
+def summarize_task(
+    curve: Curve, spans: Sequence[Span], scale: float, end: int
+) -> dict[str, float | None]:
     return {
         "final_return": curve.returns[-1],
         "peak_return": max(curve.returns),
         "cumulative_return": cumulative_return(curve),
-        "forgetting": forgetting(curve, spans, scale),
+        "forgetting": forgetting(curve, spans, scale, end),
         "zero_shot_transfer": zero_shot_transfer(curve, spans, scale),
     }
 
 
 def summarize_tasks(curves: Mapping[str, Curve], schedule: Schedule) -> dict[str, dict[str, Any]]:
     return {
-        task: summarize_task(curve, training_spans(schedule, task), curve.gain)
+        task: summarize_task(
+            curve, training_spans(schedule, task), curve.gain, schedule.total_frames
+        )
         for task, curve in curves.items()
     }

@@ -43,14 +43,22 @@ def test_measures_of_a_curve_worked_out_by_hand():
     spans, separate = [(10, 20), (30, 40)], measures.Curve([0, 10], [2, 10])
     assert curve.gain == 10
     assert measures.cumulative_return(curve) == pytest.approx((3 + 8 + 9.5 + 8.5 + 9.5) / 5)
-    assert measures.forgetting(curve, spans, 10) == pytest.approx((5 + 1) / 2 / 10)
+    assert measures.forgetting(curve, spans, 10, 50) == pytest.approx((5 + 1) / 2 / 10)
     assert measures.zero_shot_transfer(curve, spans, 10) == pytest.approx(0.2)
     assert measures.forward_transfer(curve, spans, separate, 10) == pytest.approx(0.2 / 0.6)
 
 
 def test_forgetting_is_undefined_for_a_task_never_learned_or_never_left():
-    assert measures.forgetting(measures.Curve([0, 1, 2], [5, 5, 3]), [(0, 1)], 9) is None
-    assert measures.forgetting(measures.Curve([0, 1, 2], [0, 5, 3]), [(0, 2)], 9) is None
+    assert measures.forgetting(measures.Curve([0, 1, 2], [5, 5, 3]), [(0, 1)], 9, 2) is None
+    assert measures.forgetting(measures.Curve([0, 1, 2], [0, 5, 3]), [(0, 2)], 9, 2) is None
+
+
+def test_a_last_batch_beyond_the_end_is_no_absence():
+    curve = measures.Curve([0, 10, 20, 30, 43], [0, 0, 8, 2, 8])
+    two_cycles = measures.summarize_tasks({"b": curve}, Schedule(("a", "b"), (10, 10), 40))
+    assert two_cycles["b"]["forgetting"] == pytest.approx(6 / 8)
+    alone = measures.summarize_tasks({"b": curve}, Schedule(("b",), (40,), 40))
+    assert alone["b"]["forgetting"] is None
 
 
 def test_the_interquartile_mean_and_its_interval():

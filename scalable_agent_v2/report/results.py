@@ -83,7 +83,7 @@ def results_of(collection: Collection) -> list[Result]:
 
 def _measure(run: Run, task: str, scale: float, separate: measures.Curve | None) -> dict[str, Any]:
     curve, spans = run.curves[task], measures.training_spans(run.schedule, task)
-    own = measures.summarize_task(curve, spans, scale)
+    own = measures.summarize_task(curve, spans, scale, run.schedule.total_frames)
     if separate is not None and run.config.level_name == "sequential":
         own["forward_transfer"] = measures.forward_transfer(curve, spans, separate, scale)
     return own
