@@ -87,7 +87,7 @@ class Learner:
                 self.detector.learn(evidence)
         return {**terms, "gradient_norm": norm}
 
-    def gradients(self, batch: Batch) -> tuple[list[tf.Tensor], Scalars, Any]:
+    def gradients(self, batch: Batch) -> tuple[list[tf.Tensor], Scalars, tuple[tf.Tensor, ...]]:
         """Also returns the terms of the loss, and what the detector of absence learns from."""
         with tf.GradientTape() as tape:
             predicted = self.policy.unroll(batch.unrolls)
@@ -96,7 +96,8 @@ class Learner:
                 terms["ewc_loss"] = self.config.ewc_cost * self.ewc.penalty()
             total_loss = tf.add_n(list(terms.values()))
         gradients = tape.gradient(total_loss, self.trainable, unconnected_gradients="zero")
-        terms["total_loss"], evidence = total_loss, ()
+        terms["total_loss"] = total_loss
+        evidence: tuple[tf.Tensor, ...] = ()
         if self.detector is not None:
             evidence = self.detector.evidence(predicted.features, batch.is_replayed)
         return list(map(tf.convert_to_tensor, gradients)), terms, evidence
