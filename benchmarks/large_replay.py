@@ -26,7 +26,7 @@ _FILL = """
 
 def train(folder: RunFolder, capacity: int, frames: int) -> tuple[float, float]:
     """Trains up to `frames`. Returns frames a second, and the peak of memory in MB."""
-    flags = ["--level_name=sequential", "--evaluations_per_phase=0"]
+    flags = ["--level_name=sequential", "--teacher_tau=0.003", "--evaluations_per_phase=0"]
     flags += [f"--replay_capacity_frames={capacity}", f"--total_environment_frames={frames}"]
     before = len(folder.read_rows())
     _, peak, *_ = watch(flags, folder, period_seconds=0.5).max(axis=0)

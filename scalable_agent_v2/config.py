@@ -116,13 +116,14 @@ class Config:
         agents="impala")
     replay_capacity_frames: int = option(MEMORY, _FRAMES,
         "Size of the replay. IMPALA's default: half of the run's frames.", agents="impala dqn td3")
-    policy_cloning_cost: float = option(MEMORY, _COST, "Weight of CLEAR's policy cloning.",
+    policy_cloning_cost: float = option(MEMORY, _COST,
+        "Weight of CLEAR's policy cloning. Giving it chooses CLEAR in place of Anchor.",
         agents="impala")
     value_cloning_cost: float = option(MEMORY, _COST, "Weight of CLEAR's value cloning.",
         agents="impala")
     teacher_tau: float = option(MEMORY, number(0, 1),
         "Clones a slow copy of the policy, which follows at this rate. 0 clones the stored policy, "
-        "as published.", agents="impala")
+        "as published. Giving it chooses CLEAR in place of Anchor.", agents="impala")
     absent_cloning_cost: float = option(MEMORY, _COST,
         "Further policy cloning, on replayed unrolls that look like nothing fresh. 0 is off.",
         agents="impala")

@@ -43,7 +43,7 @@ OPTIMIZERS: dict[str, dict[str, Any]] = {
 }
 PAPER_CLONING = {"policy_cloning_cost": 0.01, "value_cloning_cost": 0.005}
 TEACHER_CLONING = PAPER_CLONING | {"policy_cloning_cost": 0.03}
-# The same as flags/presets/anchor.flags.
+# The default for a sequence of MinAtar's games, and the same as flags/presets/anchor.flags.
 ANCHOR: dict[str, Any] = {
     "teacher_tau": 0.005,
     "policy_cloning_cost": 0.0,
@@ -320,7 +320,10 @@ def fill_in(config: Config, kind: str, spec: SharedSpec) -> Config:
     environments = defaults.pop("environments", None)
     teacher_tau = defaults.pop("teacher_tau", 0.0)
     torso = defaults.pop("torso", _automatic_torso(spec))
-    config = config.with_defaults(_with_schedule(defaults, config))
+    defaults = _with_schedule(defaults, config)
+    if kind == "minatar" and _is_left_to_anchor(config.with_defaults(defaults)):
+        defaults |= ANCHOR
+    config = config.with_defaults(defaults)
 
     later = dict(OPTIMIZERS[config.optimizer])
     if kind_of_spaces(spec) == "images":  # Stored, so that a later preset cannot change a run.
@@ -349,6 +352,12 @@ def fill_in(config: Config, kind: str, spec: SharedSpec) -> Config:
     if config.torso in (None, "auto"):
         config = dataclasses.replace(config, torso=torso)
     return config.with_defaults(later)
+
+
+def _is_left_to_anchor(config: Config) -> bool:
+    """Settings that say how the policy is cloned mean CLEAR. A stored run's always say so."""
+    is_mixed = config.level_name == "sequential" and 0 < (config.replay_ratio or 0) < 1
+    return is_mixed and config.teacher_tau is None and config.policy_cloning_cost is None
 
 
 def _with_schedule(defaults: dict[str, Any], config: Config) -> dict[str, Any]:

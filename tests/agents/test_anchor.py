@@ -15,7 +15,7 @@ from scalable_agent_v2.agents.impala.boredom import PATIENCE, Boredom
 from scalable_agent_v2.agents.impala.clear import Batch
 from scalable_agent_v2.agents.impala.learner import Learner
 from scalable_agent_v2.errors import ConfigError
-from scalable_agent_v2.planning import resolve
+from scalable_agent_v2.planning import make_plan, resolve
 from scalable_agent_v2.presets import ANCHOR
 from tests.agents.test_learning import IMPALA, two_tasks
 from tests.helpers import final_return, rows, world
@@ -158,16 +158,40 @@ def test_cloning_what_is_absent_keeps_it_and_holds_back_nothing_new():
     assert last["replayed/absence"] == pytest.approx(absent_share, abs=0.25)
 
 
-def test_the_flag_file_is_the_methods_studys_anchor_and_clear_has_none_of_it():
-    def settings(*flags):
-        return resolve(parse(flags)[1]).config
+def resolved(*flags):
+    return resolve(parse(flags)[1]).config
 
-    assert settings("--flagfile=anchor") == resolve(Config(**GAMES, **ANCHOR)).config
-    paper = settings("--flagfile=paper_clear")
-    assert paper == settings("--level_name=sequential", "--teacher_tau=0")
-    for other in (paper, settings("--level_name=sequential", "--replay_ratio=0")):
-        assert (other.optimizer, other.entropy_cost) == ("adam", 0.01)
-        assert not (other.absent_cloning_cost or other.relative_losses or other.boredom_noise)
+
+def test_the_default_the_flag_file_and_the_methods_study_have_one_anchor():
+    default = resolved("--level_name=sequential")
+    assert default == resolved("--flagfile=anchor") == resolve(Config(**GAMES, **ANCHOR)).config
+    assert default.optimizer == "muon"
+
+
+@pytest.mark.parametrize(
+    ("flags", "teacher_tau", "cloning_cost"),
+    [
+        ("--flagfile=paper_clear", 0, 0.01),
+        ("--teacher_tau=0", 0, 0.01),
+        ("--teacher_tau=0.003", 0.003, 0.03),
+        ("--policy_cloning_cost=0", 0.003, 0),
+        ("--replay_ratio=1", 0.003, 0.03),
+        ("--replay_ratio=0", None, None),
+        ("--level_name=simultaneous --replay_ratio=0.5", 0.003, 0.03),
+    ],
+)
+def test_clear_and_the_controls_have_no_part_of_anchor(flags, teacher_tau, cloning_cost):
+    config = resolved("--level_name=sequential", *flags.split())
+    assert (config.teacher_tau, config.policy_cloning_cost) == (teacher_tau, cloning_cost)
+    assert (config.optimizer, config.entropy_cost) == ("adam", 0.01)
+    assert not (config.absent_cloning_cost or config.relative_losses or config.boredom_noise)
+
+
+def test_the_default_command_goes_on_with_the_method_of_a_stored_run():
+    stored = resolve(Config(**GAMES, teacher_tau=0.003, logdir="run"))
+    stored.folder.path.mkdir()
+    stored.folder.write_config(stored.config, stored.spec)
+    assert make_plan(Config(**GAMES, logdir="run")).config == stored.config
 
 
 @pytest.mark.parametrize(
