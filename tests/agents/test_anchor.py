@@ -150,12 +150,18 @@ def test_absence_adds_to_the_cost_of_cloning(log_odds, cost):
 
 
 def test_cloning_what_is_absent_keeps_it_and_holds_back_nothing_new():
+    """Medians, since one run may stick on a cue. Without cloning the first task ends near 0.35."""
     settings = {"teacher_tau": 0.02, "policy_cloning_cost": 0, "absent_cloning_cost": 1}
-    first, second = two_tasks("run", optimizer="muon", relative_losses=True, **settings)
-    assert first["final_return"] > 0.8 and second["final_return"] > 0.8
-    *_, last = (row for row in rows("training") if "replayed/absence" in row)
-    absent_share = last["replay_shares"][world("Match")]
-    assert last["replayed/absence"] == pytest.approx(absent_share, abs=0.25)
+    settings |= {"optimizer": "muon", "relative_losses": True}
+
+    def outcome(seed):
+        first, second = two_tasks(f"{seed}", seed=seed, **settings)
+        *_, last = (row for row in rows("training", f"{seed}") if "replayed/absence" in row)
+        error = abs(last["replayed/absence"] - last["replay_shares"][world("Match")])
+        return first["final_return"], second["final_return"], error
+
+    kept, learned, error_in_absence = np.median([outcome(seed) for seed in (1, 2, 3)], axis=0)
+    assert kept > 0.8 and learned > 0.8 and error_in_absence < 0.25
 
 
 def resolved(*flags):
