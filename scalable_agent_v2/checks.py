@@ -44,10 +44,7 @@ def refuse_unused(given: Config, config: Config, spec: SharedSpec) -> None:
         ),
         "probe_task ewc_cost": (config.level_name == "sequential", "--level_name=sequential"),
         "probe_after_phases": (config.probe_task, "--probe_task"),
-        "absent_cloning_cost": (
-            0 < (config.replay_ratio or 0) < 1,
-            "--replay_ratio between 0 and 1",
-        ),
+        "absent_cloning_cost": (config.has_mixed_batches, "--replay_ratio between 0 and 1"),
         "boredom_noise": (spec.actions.kind != "continuous", "a task with discrete actions"),
         "ewc_decay": (config.ewc_cost, "--ewc_cost above 0"),
         "width height pixel_mean pixel_std": (_image_sides(spec), "a task that shows images"),

@@ -229,6 +229,11 @@ class Config:
     def has_actor_hosts(self) -> bool:
         return self.task is not None and self.task >= 0
 
+    @property
+    def has_mixed_batches(self) -> bool:
+        """Whether a batch holds both fresh and replayed unrolls."""
+        return 0 < (self.replay_ratio or 0) < 1
+
     def given(self) -> dict[str, Any]:
         """Returns the settings that have a value."""
         values = {name: getattr(self, name) for name in FIELDS}

@@ -356,7 +356,7 @@ def fill_in(config: Config, kind: str, spec: SharedSpec) -> Config:
 
 def _is_left_to_anchor(config: Config) -> bool:
     """Settings that say how the policy is cloned mean CLEAR. A stored run's always say so."""
-    is_mixed = config.level_name == "sequential" and 0 < (config.replay_ratio or 0) < 1
+    is_mixed = config.level_name == "sequential" and config.has_mixed_batches
     return is_mixed and config.teacher_tau is None and config.policy_cloning_cost is None
 
 

@@ -1,5 +1,7 @@
 """The parts of Anchor, each against an oracle or a case whose answer is known."""
 
+import tomllib
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -18,7 +20,7 @@ from scalable_agent_v2.errors import ConfigError
 from scalable_agent_v2.planning import make_plan, resolve
 from scalable_agent_v2.presets import ANCHOR
 from tests.agents.test_learning import IMPALA, two_tasks
-from tests.helpers import final_return, rows, world
+from tests.helpers import ROOT, final_return, rows, world
 
 GAMES = {"level_name": "sequential"}
 
@@ -168,10 +170,17 @@ def resolved(*flags):
     return resolve(parse(flags)[1]).config
 
 
-def test_the_default_the_flag_file_and_the_methods_study_have_one_anchor():
+def test_the_default_the_flag_file_and_the_studies_have_one_anchor():
     default = resolved("--level_name=sequential")
     assert default == resolved("--flagfile=anchor") == resolve(Config(**GAMES, **ANCHOR)).config
     assert default.optimizer == "muon"
+    doom = tomllib.loads((ROOT / "benchmarks/doom.toml").read_text())
+    assert doom["conditions"]["Anchor"] == ANCHOR
+
+
+def test_paper_clear_is_the_sequence_without_a_teacher():
+    paper = resolved("--flagfile=paper_clear")
+    assert paper == resolved("--level_name=sequential", "--teacher_tau=0")
 
 
 @pytest.mark.parametrize(
