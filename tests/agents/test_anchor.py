@@ -183,6 +183,14 @@ def test_paper_clear_is_the_sequence_without_a_teacher():
     assert paper == resolved("--level_name=sequential", "--teacher_tau=0")
 
 
+def test_the_tuned_control_is_still_the_published_algorithm():
+    tuned = resolved(f"--flagfile={ROOT / 'benchmarks/tuned_clear.flags'}").given()
+    paper = resolved("--flagfile=paper_clear").given()
+    changed = {name for name in tuned | paper if tuned.get(name) != paper.get(name)}
+    costs = {f"{name}_cost" for name in ("entropy", "baseline", "policy_cloning", "value_cloning")}
+    assert changed and changed <= costs | {"learning_rate", "discounting"}
+
+
 @pytest.mark.parametrize(
     ("flags", "teacher_tau", "cloning_cost"),
     [
