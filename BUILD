@@ -34,7 +34,10 @@ py_binary(
         size = "large",
         srcs = ["tests/bazel_main.py"],
         args = [path],
-        data = glob(["tests/**", "examples/*"], exclude = ["**/*.pyc"]) + ["pyproject.toml", ":experiment"],
+        data = glob(
+            ["tests/**", "examples/*", "benchmarks/*.toml", "benchmarks/*.flags"],
+            exclude = ["**/*.pyc"],
+        ) + ["pyproject.toml", ":experiment", "//deploy:study.sbatch", "//deploy:train.sbatch"],
         main = "tests/bazel_main.py",
         deps = [":library"],
     )
