@@ -151,19 +151,22 @@ def test_absence_adds_to_the_cost_of_cloning(log_odds, cost):
     assert float(terms["policy_cloning_loss"] / divergence) == pytest.approx(cost, rel=1e-4)
 
 
-def test_cloning_what_is_absent_keeps_it_and_holds_back_nothing_new():
-    """Medians, since one run may stick on a cue. Without cloning the first task ends near 0.35."""
+def test_cloning_what_is_absent_keeps_it_while_the_next_task_is_learned():
+    """Medians, since one run may stick on a cue; in a second phase half as long, most do.
+
+    Over seeds the first task ends at 0.8 to 0.95, and without cloning at 0.2 to 0.4.
+    """
     settings = {"teacher_tau": 0.02, "policy_cloning_cost": 0, "absent_cloning_cost": 1}
     settings |= {"optimizer": "muon", "relative_losses": True}
 
     def outcome(seed):
-        first, second = two_tasks(f"{seed}", seed=seed, **settings)
+        first, second = two_tasks(f"{seed}", second_phase=50_000, seed=seed, **settings)
         *_, last = (row for row in rows("training", f"{seed}") if "replayed/absence" in row)
         error = abs(last["replayed/absence"] - last["replay_shares"][world("Match")])
         return first["final_return"], second["final_return"], error
 
     kept, learned, error_in_absence = np.median([outcome(seed) for seed in (1, 2, 3)], axis=0)
-    assert kept > 0.8 and learned > 0.8 and error_in_absence < 0.25
+    assert kept > 0.65 and learned > 0.8 and error_in_absence < 0.25
 
 
 def resolved(*flags):

@@ -21,10 +21,11 @@ IMPALA = {**QUICK, "batch_size": 32, "environments_per_actor": 32, "num_actors":
 IMPALA |= {"deterministic": True}  # A test must not pass or fail by the timing of threads.
 
 
-def two_tasks(logdir, **settings):
+def two_tasks(logdir, second_phase=25_000, **settings):
     tasks = [world("Match"), world("Match(variant=1)")]
-    settings = IMPALA | {"entropy_cost": 0.2, "frames_per_task": 25_000} | settings
-    return run(None, 50_000, logdir, tasks=tasks, **settings).values()
+    phases = [25_000, second_phase]
+    settings = IMPALA | {"entropy_cost": 0.2, "frames_per_task": phases} | settings
+    return run(None, sum(phases), logdir, tasks=tasks, **settings).values()
 
 
 def test_clear_its_teacher_and_ewc_keep_the_task_that_plain_impala_forgets():
