@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from tabulate import tabulate
 
-from benchmarks import peers
+from benchmarks import peers, whole_run
 from scalable_agent_v2 import Config
 from scalable_agent_v2.backend.startup import has_bfloat16
 from scalable_agent_v2.resolve.plans import resolve
@@ -24,45 +24,58 @@ class Workload(NamedTuple):
     peer: str | None = None  # Runs in our place, with the same settings.
     one_core: bool = False
     longer: int = 1  # Times as long, for slow updates.
+    is_whole_run: bool = False  # Of the default command. A peer is then a commit of ours.
 
 
-FREE = "benchmarks.worlds:FreeFrames"
-FLOAT32, CLEAR = {"precision": "float32"}, {"method": "clear"}
-W1 = FLOAT32 | {"level_name": "atari/pong", "torso": "nature", "activation": "relu"}
-W1 |= {"pixel_mean": 0, "pixel_std": 1}
-W2 = FLOAT32 | {"level_name": "minatar/breakout", "activation": "relu", "learner_preset": "plain"}
-W2 |= {"num_actors": 2, "environments_per_actor": 256, "batch_size": 256}
-W3 = FLOAT32 | {"level_name": FREE, "torso": "deep", "core": "lstm", "unroll_length": 100}
-W3 |= {"batch_size": 2, "environments_per_actor": 4}
+def breakout(batch_size: int) -> dict[str, Any]:
+    learner = {"activation": "relu", "learner_preset": "plain", "batch_size": batch_size}
+    actors = {"num_actors": 2, "environments_per_actor": batch_size}
+    return FLOAT32 | {"level_name": "minatar/breakout"} | learner | actors
+
+
+FIRST_SEED = 11  # Each round of a whole run takes the next.
+FREE, FLOAT32 = "benchmarks.worlds:FreeFrames", {"precision": "float32"}
+PONG = {"level_name": "atari/pong"}
+DEEP = FLOAT32 | {"level_name": FREE, "torso": "deep", "core": "lstm", "unroll_length": 100}
+DEEP |= {"batch_size": 2, "environments_per_actor": 4}
 BURN = {"level_name": f"{FREE}(shape=(4,),burn=0.001)"}
-DQN = {"agent": "dqn", "level_name": "CartPole-v1", "total_environment_frames": 50_000}
-TD3 = {"agent": "td3", "level_name": "Pendulum-v1"}
+AGENTS = {
+    "PPO": {"agent": "ppo", "level_name": "CartPole-v1", "total_environment_frames": 200_000},
+    "DQN": {"agent": "dqn", "level_name": "CartPole-v1", "total_environment_frames": 50_000},
+    "TD3": {"agent": "td3", "level_name": "Pendulum-v1"},
+}
+PEERS_BEST_BATCH = 512  # Of the workloads MinAtar-peer-N, which run only if they are named.
 WORKLOADS = {
-    "W1": Workload(W1),
-    "W1-peer": Workload(W1, "sample_factory"),
-    "W1-bfloat16": Workload(W1 | {"precision": "bfloat16"}),
-    "W1-CLEAR": Workload(W1 | CLEAR),
-    "W2": Workload(W2),
-    "W2-peer": Workload(W2, "sample_factory"),
-    "W2-CLEAR": Workload(W2 | CLEAR),
-    "W3": Workload(W3, longer=3),
+    "default": Workload({}, is_whole_run=True),
+    "default-peer": Workload({}, "f70694e", is_whole_run=True),
+    # Short phases, so that ten seconds see all three games.
+    "default-loop": Workload({"level_name": "sequential", "frames_per_task": 40_000}),
+    "Pong": Workload(PONG | FLOAT32),
+    "Pong-peer": Workload(PONG | FLOAT32, "sample_factory"),
+    "Pong-bfloat16": Workload(PONG | {"precision": "bfloat16"}),
+    "MinAtar": Workload(breakout(PEERS_BEST_BATCH)),
+    "MinAtar-peer": Workload(breakout(PEERS_BEST_BATCH), "sample_factory"),
+    "deep": Workload(DEEP, longer=3),
     "burn": Workload(BURN),
     "burn-1-core": Workload(BURN, one_core=True),
-    "DQN": Workload(DQN),
-    "DQN-peer": Workload(DQN, "stable_baselines3"),
-    "TD3": Workload(TD3),
-    "TD3-peer": Workload(TD3, "stable_baselines3"),
 }
+for agent, settings in AGENTS.items():
+    WORKLOADS[agent] = Workload(settings)
+    WORKLOADS[f"{agent}-peer"] = Workload(settings, "stable_baselines3")
+USUAL = [name for name in WORKLOADS if "bfloat16" not in name or has_bfloat16()]
+for size in (64, 128, 256, 512, 1024, 2048):
+    WORKLOADS[f"MinAtar-peer-{size}"] = Workload(breakout(size), "sample_factory")
 RATIOS = [
-    *((name, f"{name}-peer") for name in ("W1", "W2", "DQN", "TD3")),
-    ("W1-bfloat16", "W1-peer"),
-    *((f"{name}-CLEAR", name) for name in ("W1", "W2")),
+    *((name, f"{name}-peer") for name in ("default", "Pong", "MinAtar", *AGENTS)),
+    ("Pong-bfloat16", "Pong-peer"),
     ("burn", "burn-1-core"),
 ]
 
 
-def measure(workload: Workload, seconds: int) -> dict[str, Any]:
+def measure(workload: Workload, seconds: int, seed: int) -> dict[str, Any]:
     settings, seconds = workload.settings, seconds * workload.longer
+    if workload.is_whole_run:
+        return whole_run.measure(workload.peer, seed)
     if workload.peer:
         resolved = resolve(Config(**settings)).config.given() | {"seconds": seconds}
         return {"steps_per_second": peers.steps_per_second(workload.peer, resolved)}
@@ -73,7 +86,7 @@ def measure(workload: Workload, seconds: int) -> dict[str, Any]:
         flags = [f"--{name}={value}" for name, value in {**settings, "logdir": folder}.items()]
         prefix = ["taskset", "--cpu-list", "0"] if workload.one_core else []
         command = [*prefix, sys.executable, "experiment.py", *flags]
-        subprocess.run(command, check=True, cwd=Path(__file__).parents[1], stdout=sys.stderr)
+        subprocess.run(command, check=True, cwd=whole_run.ROOT, stdout=sys.stderr)
         if is_impala:
             return json.loads(Path(folder, "benchmark.json").read_text())
         return {"steps_per_second": training_speed(RunFolder(Path(folder)).read_rows())}
@@ -91,17 +104,16 @@ def spread(values: list[float], style: str) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    usual = [name for name in WORKLOADS if "bfloat16" not in name or has_bfloat16()]
-    parser.add_argument("names", nargs="*", default=usual, help=", ".join(WORKLOADS))
+    parser.add_argument("names", nargs="*", default=USUAL, help=", ".join(WORKLOADS))
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--seconds", type=int, default=10)
     given = parser.parse_args()
     if unknown := set(given.names) - set(WORKLOADS):
         parser.error(f"there is no workload {unknown.pop()}; choose from {', '.join(WORKLOADS)}")
     rounds: list[dict[str, Any]] = [{} for _ in range(given.repeats)]
-    for each, name in itertools.product(rounds, given.names):
-        each[name] = measure(WORKLOADS[name], given.seconds)
-        print(f"Measured {name}: {each[name]['steps_per_second']:,.0f}", file=sys.stderr)
+    for (seed, each), name in itertools.product(enumerate(rounds, FIRST_SEED), given.names):
+        each[name] = measure(WORKLOADS[name], given.seconds, seed)
+        print(f"Measured {name}: {each[name]}", file=sys.stderr)
     speeds = {name: [each[name]["steps_per_second"] for each in rounds] for name in given.names}
     rows = [[name, spread(own, ",.0f"), ""] for name, own in speeds.items()]
     for row, name in zip(rows, speeds, strict=True):
@@ -115,7 +127,15 @@ def main() -> None:
         for a, b in RATIOS
         if a in speeds and b in speeds
     ]
-    print(tabulate(ratios, ["within each round", "ratio"], "github"))
+    print(tabulate(ratios, ["within each round", "ratio"], "github"), "\n")
+    times = "seconds to the report", "seconds to the first update"
+    runs = [
+        [name, *(spread([x[name][time] for x in rounds], ".1f") for time in times)]
+        + ["; ".join(" / ".join(f"{y:.1f}" for y in x[name]["returns"]) for x in rounds)]
+        for name in given.names
+        if WORKLOADS[name].is_whole_run
+    ]
+    print(tabulate(runs, ["whole run", *times, "final returns"], "github"))
 
 
 if __name__ == "__main__":

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+_LONGEST_UNROLLED = 20
+
 
 class VTraceReturns(NamedTuple):
     vs: tf.Tensor
@@ -108,4 +110,9 @@ def generalized_advantages(
 def _sum_backwards(terms: tf.Tensor, decays: tf.Tensor) -> tf.Tensor:
     """Returns x, where x[t] = terms[t] + decays[t] * x[t + 1], and x is 0 after the end."""
     zeros = tf.zeros_like(terms[0])
+    if terms.shape[0] in range(1, _LONGEST_UNROLLED + 1):  # A loop costs more than these steps.
+        sums = [zeros]
+        for term, decay in zip(tf.unstack(terms)[::-1], tf.unstack(decays)[::-1], strict=True):
+            sums.append(term + decay * sums[-1])
+        return tf.stack(sums[:0:-1])
     return tf.scan(lambda later, now: now[0] + now[1] * later, (terms, decays), zeros, reverse=True)

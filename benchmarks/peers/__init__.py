@@ -1,7 +1,8 @@
-"""Other libraries, each installed from PyPI into a virtual environment of its own."""
+"""Other libraries and our earlier releases, each in a virtual environment of its own."""
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import platformdirs
 
+_HOME = platformdirs.user_cache_path("scalable-agent-peers")
 _TORCH = "torch==2.13.0"  # Installed first, or a peer would pick another.
 _PACKAGES = {
     "sample_factory": ["sample-factory==2.1.1", "envpool==1.2.5", "minatar"],
@@ -28,20 +30,31 @@ def steps_per_second(peer: str, settings: dict[str, object]) -> float:
     script = Path(__file__).with_name(f"run_{peer}.py")
     with tempfile.TemporaryDirectory() as folder:
         (file := Path(folder, "settings.json")).write_text(json.dumps(settings))
-        command = [_python_of(peer), script, file]
+        command = [_python_with(peer, [_TORCH], _PACKAGES[peer]), script, file]
         subprocess.run(
             command, check=True, cwd=folder, env=os.environ | _VARIABLES, stdout=sys.stderr
         )
         return float(file.read_text())
 
 
-def _python_of(peer: str) -> Path:
-    home = platformdirs.user_cache_path("scalable-agent-peers") / peer
-    python = home / "bin" / "python"
+def release(commit: str, repository: Path) -> tuple[Path, Path]:
+    """Returns a Python that has this commit's own pinned packages, and the folder of its source."""
+    if not (source := _HOME / f"{commit}-source").exists():
+        with tempfile.NamedTemporaryFile(suffix=".zip") as archive:
+            subprocess.run(
+                ["git", "archive", "-o", archive.name, commit], check=True, cwd=repository
+            )
+            shutil.unpack_archive(archive.name, source)
+    pinned = ["--constraint", str(source / "constraints.txt"), "--editable", str(source)]
+    return _python_with(commit, pinned), source
+
+
+def _python_with(name: str, *installs: list[str]) -> Path:
+    python = (home := _HOME / name) / "bin" / "python"
     if not (home / "installed").exists():
-        print(f"Installing {peer} into {home}.", file=sys.stderr)
+        print(f"Installing {name} into {home}.", file=sys.stderr)
         venv.create(home, with_pip=True)
-        for packages in ([_TORCH], _PACKAGES[peer]):
+        for packages in installs:
             subprocess.run([python, "-m", "pip", "install", "--quiet", *packages], check=True)
         (home / "installed").touch()
     return python

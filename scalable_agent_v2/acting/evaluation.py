@@ -1,8 +1,11 @@
 """Plays a fixed number of episodes of every task with the sampled policy."""
 
+import collections
+import itertools
 import logging
+import math
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from functools import partial
 from typing import Any
@@ -14,7 +17,7 @@ from scalable_agent_v2.backend import devices, startup
 from scalable_agent_v2.backend.tracing import trace
 from scalable_agent_v2.environments.tasks import EnvironmentOptions, Task
 from scalable_agent_v2.environments.workers.graph import (
-    GraphEnvironments,
+    FinishingEnvironments,
     stateless_seed,
     step_signature,
 )
@@ -37,10 +40,11 @@ class Evaluator:
         self, plan: Plan, options: EnvironmentOptions, policy: Policy, stop: threading.Event
     ) -> None:
         self._plan, self._options, self._stop = plan, options, stop
-        count = resources.evaluators(len(plan.tasks))
+        self._groups = _grouped(list(plan.tasks.values()))
+        count = resources.evaluators(len(self._groups))
         timeout = plan.config.environment_timeout_seconds
         self._workers = [Worker(f"evaluator {i}", timeout, stop) for i in range(count)]
-        self._environments = GraphEnvironments(self._workers, step_signature(plan.spec, None))
+        self._environments = FinishingEnvironments(self._workers, step_signature(plan.spec, None))
         self._in_use = [threading.Lock() for _ in self._workers]
         self._play_out = _trace_playing(policy, self._environments)
         self._background = ThreadPoolExecutor(1, "evaluation")
@@ -60,36 +64,46 @@ class Evaluator:
         with ThreadPoolExecutor(
             min(len(self._workers), startup.usable_cores()), "evaluator"
         ) as pool:
-            futures = {
-                name: pool.submit(self._play, task, frames, index, occasion)
-                for index, (name, task) in enumerate(self._plan.tasks.items())
-            }
+            futures = [
+                pool.submit(self._play, tasks, frames, place, occasion)
+                for place, tasks in enumerate(self._groups)
+            ]
             try:
-                for future in as_completed(futures.values()):
+                for future in as_completed(futures):
                     future.result()
             except BaseException:
                 self._stop.set()  # Or the other tasks would be played to their end first.
                 raise
-        return {name: future.result() for name, future in futures.items()}
+        played: dict[str, list[Episode]] = {name: [] for name in self._plan.tasks}
+        for episode in (each for future in futures for each in future.result()):
+            played[episode.task].append(episode)
+        for name, episodes in played.items():
+            self._warn_of(self._plan.tasks[name], episodes)
+        return played
 
-    def _play(self, task: Task, frames: int, place: int, occasion: str) -> list[Episode]:
+    def _play(self, tasks: Sequence[Task], frames: int, place: int, occasion: str) -> list[Episode]:
         config = self._plan.config
-        wanted = defaults.episodes(config, task, occasion)
         # Each environment owes a fixed number: taking the first to finish would favour short ones.
-        size = min(wanted, task.engine.most_evaluated)
-        owed = np.array([len(share) for share in np.array_split(np.arange(wanted), size)])
+        owing = []
+        for task in tasks:
+            wanted = defaults.episodes(config, task, occasion)
+            shares = np.array_split(np.arange(wanted), min(wanted, task.engine.most_evaluated))
+            owing += [(task, len(share)) for share in shares]
         episodes: list[Episode] = []
         index = place % len(self._workers)  # Always the one that has kept its environments.
         with self._in_use[index]:
-            while len(owed := owed[owed > 0]):  # Repeats only for environments that were cut.
+            while owing:  # Repeats only for environments that were cut.
                 seed = [config.seed, _EVALUATION_STREAM, frames, place, len(episodes)]
-                counts = owed.tolist()
-                work = Assignment(
-                    [task] * len(counts), seed, counts, config.max_episode_frames, frame=frames
-                )
+                by_row, counts = zip(*owing, strict=True)
+                work = Assignment(by_row, seed, counts, config.max_episode_frames, frame=frames)
                 played = self._workers[index].surviving(partial(self._play_work, index, work))
-                owed -= np.bincount([each.environment for each in played], minlength=len(owed))
+                paid = collections.Counter(each.environment for each in played)
+                owing = [(x, n - paid[row]) for row, (x, n) in enumerate(owing) if n > paid[row]]
                 episodes += played
+        return episodes
+
+    def _warn_of(self, task: Task, episodes: Sequence[Episode]) -> None:
+        config = self._plan.config
         if any(episode.capped for episode in episodes) and task.name not in self._warned:
             self._warned.add(task.name)
             _log.warning(
@@ -104,33 +118,37 @@ class Evaluator:
             ):
                 self._warned.add((key, task.name))
                 _log.warning("The info of %s has no %r, which --info_keys names.", task.name, key)
-        return episodes
 
     def _play_work(self, index: int, work: Assignment) -> list[Episode]:
         self._workers[index].reset(self._plan.spec, self._options, work)
-        self._play_out(index, self._environments.current(index), stateless_seed(*work.seed))
+        self._play_out(index, self._environments.first(index), stateless_seed(*work.seed))
         return self._environments.collect(index)
 
 
-def _trace_playing(policy: Policy, environments: GraphEnvironments) -> Any:
+def _grouped(tasks: Sequence[Task]) -> list[list[Task]]:
+    """A group's tasks share each call of the network, and one core. Half the cores are for them."""
+    most = math.ceil(len(tasks) / max(startup.usable_cores() // 2, 1))
+    groups = []
+    for engine, alike in itertools.groupby(tasks, key=lambda task: task.engine):
+        own, size = list(alike), min(most, engine.evaluated_together)
+        groups += [own[start : start + size] for start in range(0, len(own), size)]
+    return groups
+
+
+def _trace_playing(policy: Policy, environments: FinishingEnvironments) -> Any:
     """Returns a function that plays a worker's assignment to its end, looping inside the graph."""
 
     def play_out(index: tf.Tensor, step: StepOutput, seed: tf.Tensor) -> tf.Tensor:
-        size = tf.shape(step.reward)[0]
-        # With oneDNN, one image can take thirty times as long as two. Not by `tf.cond`, whose
-        # branch would wait for a further thread of the pool.
-        rows = tf.range(tf.maximum(size, 2)) % size
+        def is_playing(_: tf.Tensor, step: StepOutput, __: Any) -> tf.Tensor:
+            return tf.size(step.reward) > 0
 
-        def act(_: tf.Tensor, seed: tf.Tensor, step: StepOutput, state: Any) -> Any:
-            padded = tf.nest.map_structure(lambda field: tf.gather(field, rows), step)
-            output, state = devices.acting(policy.act)(padded, state, seed)
-            step, is_playing = environments.step(index, output.action[:size])
-            return is_playing, seed + [0, 1], step, state
+        def act(seed: tf.Tensor, step: StepOutput, state: Any) -> Any:
+            output, state = devices.acting(policy.act)(step, state, seed)
+            step, places = environments.step_on(index, output.action)
+            return seed + [0, 1], step, tuple(tf.gather(part, places) for part in state)
 
-        start = True, seed, step, policy.initial_state(tf.maximum(size, 2))
-        return tf.while_loop(lambda is_playing, *_: is_playing, act, start, parallel_iterations=1)[
-            0
-        ]
+        start = seed, step, policy.initial_state(tf.size(step.reward))
+        return tf.while_loop(is_playing, act, start, parallel_iterations=1)[0]
 
     signature = tf.TensorSpec([], tf.int32), environments.signature, tf.TensorSpec([2], tf.int32)
     return trace(devices.hosted(play_out), *signature)

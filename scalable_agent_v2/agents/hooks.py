@@ -170,7 +170,7 @@ class Hooks:
     def _soundness(self, method: Method) -> tf.Tensor:
         """Returns a number that is finite unless the method has spoiled a variable."""
         own = [x for x in self.state[_group(method)].values() if x.dtype.is_floating]
-        sizes = [tf.cast(tf.reduce_sum(tf.abs(x)), tf.float32) for x in own]
+        sizes = [tf.cast(tf.nn.l2_loss(x), tf.float32) for x in own]
         has_nan = tf.math.is_nan(tf.add_n([0.0, *sizes]))  # Its own may be infinite.
         total = tf.add_n([tf.reduce_sum(weight) for weight in self._learner.weights])
         if tf.executing_eagerly() and (has_nan or not tf.math.is_finite(total)):

@@ -19,6 +19,11 @@ def gpus() -> list[str]:
     return [] if _is_on_host.get() else _logical_gpus()
 
 
+def is_plain_cpu() -> bool:
+    """Whether the ops that are made now will run on a CPU, one by one."""
+    return not (gpus() or tf.__internal__.get_enclosing_xla_context())
+
+
 def for_acting() -> str:
     """A TPU only learns: each call of it has too long a wait for one step's inference."""
     return next(iter(gpus()), HOST)

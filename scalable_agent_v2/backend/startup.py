@@ -24,9 +24,19 @@ def usable_cores() -> int:
 
 
 def has_bfloat16() -> bool:
+    return _has("AVX512BF16")
+
+
+def vector_flags() -> list[str]:
+    """For a C++ compiler. Unlike -march=native, they tell apart the machines that share a cache."""
+    features = "AVX2", "AVX512F", "AVX512BW", "AVX512VL"
+    return [f"-m{name.lower()}" for name in features if _has(name)] + ["-mfma"] * _has("FMA3")
+
+
+def _has(cpu_feature: str) -> bool:
     from numpy._core._multiarray_umath import __cpu_features__
 
-    return bool(__cpu_features__.get("AVX512BF16"))
+    return bool(__cpu_features__.get(cpu_feature))
 
 
 def start_tensorflow_for(config: Config) -> None:

@@ -36,13 +36,17 @@ def trace(
     dtypes = [spec.dtype for spec in specs]
 
     def call(*arguments: Any) -> Any:
-        tensors = list(map(tf.convert_to_tensor, tf.nest.flatten(arguments), dtypes))
+        tensors = list(map(_as_tensor, tf.nest.flatten(arguments), dtypes))
         with executor():
             # The public call matches its arguments to the signature anew, at five times the cost.
             return traced._call_flat(tensors, traced.captured_inputs)
 
     call.graph = traced.graph  # type: ignore[attr-defined]
     return call
+
+
+def _as_tensor(value: Any, dtype: tf.DType) -> tf.Tensor:
+    return value if isinstance(value, tf.Tensor) else tf.convert_to_tensor(value, dtype)
 
 
 def _in_turn_options() -> context.FunctionCallOptions:

@@ -17,7 +17,7 @@ from scalable_agent_v2.errors import ConfigError
 from scalable_agent_v2.settings.calls import Range
 
 MASK = "action_mask"
-_NUMBERS = (float, int)
+_NUMBERS: Any = (float, int, np.floating, np.integer)
 SUCCESS_KEYS = ("success", "is_success")
 
 

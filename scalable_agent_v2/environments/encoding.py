@@ -59,9 +59,23 @@ def encode_observations(
                 raise ValueError("A discrete observation lies outside its space.")
         elif shared.scale != leaf.input.scale:
             array = array / leaf.input.scale
-        out[..., : array.shape[-1]] = array
+        _copy_padded(array, out)
         if array.dtype.kind == "f" and not np.isfinite(out if out.itemsize > 1 else array).all():
             raise ValueError("An observation holds NaN or infinity.")
+
+
+def _copy_padded(array: np.ndarray, out: np.ndarray) -> None:
+    """NumPy is slow along a short last axis, so an image goes by whole pixels or by planes."""
+    width = array.shape[-1]
+    array = array.view(np.uint8) if array.dtype == bool else array
+    if array.ndim < 4 or array.dtype != out.dtype or array.strides == out.strides:
+        out[..., :width] = array
+    elif array.flags.c_contiguous:
+        pixel = f"V{width * array.itemsize}"
+        out[..., :width].view(pixel)[:] = array.view(pixel)
+    else:
+        for channel in range(width):
+            out[..., channel] = array[..., channel]
 
 
 @functools.cache

@@ -51,12 +51,13 @@ class Engine(NamedTuple):
     extra: str  # Installs it.
     bytes_each: float = 0  # Of one environment, where that matters.
     most_evaluated: int = 32  # Environments of a task at once.
+    evaluated_together: int = 1  # Tasks in one worker at once. For engines that take little memory.
 
 
 ENGINES = {  # By family.
-    "minatar": Engine("minatar", "minatar"),
+    "minatar": Engine("minatar", "minatar", evaluated_together=5),
     "doom": Engine("vizdoom", "doom", most_evaluated=4),
-    "atari": Engine("ale_py", "atari", most_evaluated=8),
+    "atari": Engine("ale_py", "atari", most_evaluated=8, evaluated_together=6),
     "minigrid": Engine("minigrid", "minigrid"),
     "dmlab": Engine("deepmind_lab", "", 190e6, 1),
     "metaworld": Engine("metaworld", "cw10", 64e6, 2),

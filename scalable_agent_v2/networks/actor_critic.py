@@ -33,24 +33,27 @@ class Network(keras.Layer):
         self, steps: StepOutput, last_actions: Any, core_state: Any
     ) -> tuple[Predictions, Any]:
         """Takes [T, B] steps, and the actions that led to them."""
-        # The encoder needs no order in time, so it sees T × B observations at once.
-        flat = [tf.reshape(each, [-1, *each.shape[2:]]) for each in steps.observation]
+        # Only the core needs the order in time. All else sees T × B rows at once.
+        observation = list(map(_as_rows, steps.observation))
 
-        def encode(encoder: layers.Encoder) -> tf.Tensor:
-            encoded = encoder(flat)
-            return tf.reshape(encoded, [steps.reward.shape[0], -1, encoded.shape[-1]])
+        def by_time(rows: tf.Tensor) -> tf.Tensor:
+            return tf.reshape(rows, [steps.reward.shape[0], -1, *rows.shape[1:]])
 
-        x = features = encode(self.encoder)
+        features = by_time(x := self.encoder(observation))
         if self.core is not None:
             reward = tf.clip_by_value(steps.reward, -1.0, 1.0)[..., None]
             action = distributions.action_features(self._actions, last_actions)
             recent = tf.where(steps.is_first[..., None], 0.0, tf.concat([reward, action], axis=-1))
-            x, core_state = self.core(tf.concat([x, recent], axis=-1), steps.is_first, core_state)
-        baseline = self.baseline_head(
-            x if self.value_encoder is None else encode(self.value_encoder)
-        )
-        policy = layers.masked(self.policy_head(x), self._spec, steps.observation)
-        return Predictions(policy, baseline[..., 0], features), core_state
+            x, core_state = self.core(tf.concat([features, recent], -1), steps.is_first, core_state)
+            x = _as_rows(x)
+        for_value = x if self.value_encoder is None else self.value_encoder(observation)
+        baseline = tf.reshape(self.baseline_head(for_value), [-1])
+        policy = layers.masked(self.policy_head(x), self._spec, observation)
+        return Predictions(by_time(policy), by_time(baseline), features), core_state
+
+
+def _as_rows(by_time: tf.Tensor) -> tf.Tensor:
+    return tf.reshape(by_time, [-1, *by_time.shape[2:]])
 
 
 class ActorCritic:
@@ -89,9 +92,9 @@ class ActorCritic:
 
     def infer(self, step: StepOutput, state: Any) -> tuple[tf.Tensor, tf.Tensor, Any]:
         """The half of `act` that has weights and no chance, so its rows can be batched freely."""
-        steps = tf.nest.map_structure(lambda field: field[None], step)
+        steps = tf.nest.map_structure(lambda field: tf.expand_dims(field, 0), step)
         predicted, core_state = self.network(steps, state[0][None] if state else None, state[1:])
-        return predicted.policy[0], predicted.baseline[0], tuple(core_state)
+        return _as_rows(predicted.policy), _as_rows(predicted.baseline), tuple(core_state)
 
     def choose(self, inferred: Any, seed: tf.Tensor) -> tuple[AgentOutput, Any]:
         policy, baseline, core_state = inferred

@@ -14,6 +14,7 @@ from scalable_agent_v2.backend import devices
 from scalable_agent_v2.environments.encoding import WORD_BUCKETS
 from scalable_agent_v2.environments.spaces import Input, SharedSpec
 from scalable_agent_v2.errors import ConfigError
+from scalable_agent_v2.networks import fused
 from scalable_agent_v2.settings.config import Config
 
 CORE_SIZE = 256
@@ -41,7 +42,7 @@ def dense(units: int, activation: Any = None, scale: float = 1.0, **kwargs: Any)
 
 def activation_of(config: Config) -> Any:
     if config.activation == "leaky_relu":  # Keras's slope is 0.2.
-        return functools.partial(tf.nn.leaky_relu, alpha=0.01)
+        return functools.partial(tf.nn.leaky_relu, alpha=fused.SLOPES[config.activation])
     return keras.activations.get(config.activation)
 
 
@@ -128,6 +129,7 @@ class Encoder(layers.Layer):
         self._inputs = tuple(inputs)
         self._pixel_mean, self._pixel_std = config.pixel_mean, config.pixel_std or 1.0
         torso, self._precision = config.torso, devices.precision_of(config)
+        self._slope = fused.SLOPES.get(config.activation) if torso in _PLAIN_TORSOS else None
 
         def make(name: str, shape: tuple[int, ...], dtype: str = "float32") -> layers.Layer:
             return OwnTorso(name, shape) if ":" in name else build_torso(name, shape, config, dtype)
@@ -140,30 +142,51 @@ class Encoder(layers.Layer):
         self.text_torsos = [Instruction() for each in inputs if each.kind == "text"]
 
     def call(self, observation: Sequence[tf.Tensor]) -> tf.Tensor:
-        features = [torso(inputs) for torso, inputs in self.torsos_and_inputs(observation)]
-        return tf.concat([tf.cast(each, tf.float32) for each in features], axis=-1)
+        features = []
+        for torso, values, spec in self._routed(observation):
+            if spec and spec.dtype == "uint8" and self._slope is not None and fused.is_usable():
+                features.append(fused.features(torso, values, *self._scaling(spec), self._slope))
+            else:
+                features.append(tf.cast(torso(self._prepared(values, spec)), tf.float32))
+        return tf.concat(features, axis=-1)
 
     def torsos_and_inputs(
         self, observation: Sequence[tf.Tensor]
     ) -> Iterator[tuple[Any, tf.Tensor]]:
         """In the order of their features."""
+        for torso, values, spec in self._routed(observation):
+            yield torso, self._prepared(values, spec)
+
+    def _routed(
+        self, observation: Sequence[tf.Tensor]
+    ) -> Iterator[tuple[Any, tf.Tensor, Input | None]]:
+        """An image comes unscaled, and with its spec."""
         image_torsos, text_torsos, vectors = iter(self.image_torsos), iter(self.text_torsos), []
         for spec, values in zip(self._inputs, observation, strict=True):
             if spec.kind == "text":
-                yield next(text_torsos), values
+                yield next(text_torsos), values, None
             elif spec.kind == "categorical":
                 one_hot = tf.one_hot(values, spec.classes)
                 vectors.append(tf.reshape(one_hot, [-1, spec.shape[0] * spec.classes]))
             elif spec.kind == "vector" and spec.mean:
                 vectors.append(_standardized(values, spec))
             elif spec.kind == "vector":
-                vectors.append(_scaled(values, spec.scale, "float32"))
+                vectors.append(_scaled(values, 1 / spec.scale, "float32"))
             elif spec.kind == "image":
-                image = _scaled(values, spec.scale * self._pixel_std, self._precision)
-                image = image - self._pixel_mean / self._pixel_std if self._pixel_mean else image
-                yield next(image_torsos), image
+                yield next(image_torsos), values, spec
         if vectors:
-            yield self.vector_torso, tf.concat(vectors, axis=-1)
+            yield self.vector_torso, tf.concat(vectors, axis=-1), None
+
+    def _scaling(self, image: Input) -> tuple[float, float]:
+        """Returns what its values are multiplied by, and what is then added."""
+        return 1 / (image.scale * self._pixel_std), -(self._pixel_mean or 0.0) / self._pixel_std
+
+    def _prepared(self, values: tf.Tensor, image: Input | None) -> tf.Tensor:
+        if image is None:
+            return values
+        scale, shift = self._scaling(image)
+        values = _scaled(values, scale, self._precision)
+        return values + shift if shift else values
 
     def torsos_and_widths(self) -> list[tuple[Any, int]]:
         blank = [tf.zeros([2, *each.shape], each.dtype) for each in self._inputs]
@@ -184,7 +207,7 @@ def masked(outputs: tf.Tensor, spec: SharedSpec, observation: Sequence[tf.Tensor
 
 def _scaled(values: tf.Tensor, scale: float, dtype: str) -> tf.Tensor:
     values = tf.cast(values, dtype)
-    return values if scale == 1 else values * (1 / scale)
+    return values if scale == 1 else values * scale
 
 
 class Instruction(layers.Layer):

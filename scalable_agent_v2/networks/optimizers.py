@@ -15,6 +15,7 @@ from scalable_agent_v2.backend import devices
 from scalable_agent_v2.settings.config import Config
 
 NOT_FINITE = "The gradient is not finite"
+_STEPS = 5  # Of Newton and Schulz.
 
 
 def make_optimizer(config: Config, variables: Mapping[str, tf.Variable]) -> "Optimizer":
@@ -212,9 +213,12 @@ class Muon(Optimizer):
             momentum = self.MOMENTUM * stored + gradient
             tf.raw_ops.AssignVariableOp(resource=stored.handle, value=momentum)
             ahead = tf.reshape(gradient + self.MOMENTUM * momentum, [-1, variable.shape[-1]])
-            step = self._step * math.sqrt(max(ahead.shape)) * orthogonalized(ahead, self._dtype)
-            step = tf.reshape(step, variable.shape) + self._weight_decay * variable
-            tf.raw_ops.AssignSubVariableOp(resource=variable.handle, value=rate * step)
+            step = tf.reshape(orthogonalized(ahead, self._dtype), variable.shape)
+            size = self._step * math.sqrt(max(ahead.shape))
+            for factor, change in ((self._weight_decay, variable), (size, step)):
+                tf.raw_ops.ResourceApplyGradientDescent(
+                    var=variable.handle, alpha=rate * factor, delta=change
+                )
 
     def _split(self, items: Sequence[Any]) -> tuple[list[Any], list[Any]]:
         pairs = list(zip(items, self._is_wide, strict=True))
@@ -224,17 +228,28 @@ class Muon(Optimizer):
 def orthogonalized(matrix: tf.Tensor, dtype: str = "float32") -> tf.Tensor:
     """Keeps the singular vectors, and moves all but tiny singular values to between 0.6 and 1.3.
 
-    These are Muon's five Newton-Schulz steps. Taken on the Gram matrix they would cost less, but
-    they diverge where products are rounded, as on GPUs and TPUs.
+    These are Muon's five Newton-Schulz steps.
     """
     if matrix.shape[0] < matrix.shape[1]:
         return tf.transpose(orthogonalized(tf.transpose(matrix), dtype))
-    matrix = tf.cast(tf.math.l2_normalize(matrix, epsilon=1e-24), dtype)
-    for _ in range(5):
-        gram = tf.matmul(matrix, matrix, transpose_a=True)
-        square = tf.cast(gram @ gram, tf.float32)
-        factor = (
-            3.4445 * tf.eye(gram.shape[0]) - 4.775 * tf.cast(gram, tf.float32) + 2.0315 * square
-        )
-        matrix @= tf.cast(factor, dtype)
+    matrix *= tf.math.rsqrt(tf.maximum(2 * tf.nn.l2_loss(matrix), 1e-24))
+    if devices.is_plain_cpu() and matrix.shape[0] >= 2 * matrix.shape[1]:
+        return matrix @ _all_steps_at_once(tf.matmul(matrix, matrix, transpose_a=True))
+    matrix = tf.cast(matrix, dtype)
+    for _ in range(_STEPS):
+        matrix @= tf.cast(_one_step(tf.matmul(matrix, matrix, transpose_a=True)), dtype)
     return tf.cast(matrix, tf.float32)
+
+
+def _one_step(gram: tf.Tensor) -> tf.Tensor:
+    square = tf.cast(gram @ gram, tf.float32)
+    return 3.4445 * tf.eye(gram.shape[0]) - 4.775 * tf.cast(gram, tf.float32) + 2.0315 * square
+
+
+def _all_steps_at_once(gram: tf.Tensor) -> tf.Tensor:
+    """Cheaper for a tall matrix, but it diverges where products are rounded, as on a GPU or TPU."""
+    product = step = _one_step(gram)
+    for _ in range(_STEPS - 1):
+        gram = step @ gram @ step
+        product @= (step := _one_step(gram))
+    return product

@@ -29,7 +29,7 @@ _ENTRY = np.dtype([("id", "int64"), ("key", "float64"), ("task", "int16")])
 _VARIABLES = 999  # In one statement: the limit of SQLite before 3.32.
 _ROWS_IN_AN_INSERT = _VARIABLES // 4
 _HEAP_SIZE, _SAMPLE_SIZE = 8192, 65_536
-_COMPRESSION_LEVEL = 4  # MinAtar's unrolls are 13% smaller than at level 1, for a µs a step.
+_COMPRESSION_LEVEL = 3  # On MinAtar, 4 saves 6% of the bytes and takes half as long again.
 
 
 class Reservoir:

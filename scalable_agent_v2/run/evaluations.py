@@ -38,6 +38,11 @@ class Evaluations:
         return self._plan.schedule.next_evaluation(self._last, per_phase) if self._last >= 0 else 0
 
     @property
+    def lacks_the_first(self) -> bool:
+        """Whether the untrained policy's has been started, and is not in the log."""
+        return self._last == 0 and not self._log.evaluations
+
+    @property
     def is_playing(self) -> bool:
         return bool(self._under_way and not self._under_way[1].done())
 
@@ -63,9 +68,11 @@ class Evaluations:
         if self._under_way is not None:
             (frames, evaluation), self._under_way = self._under_way, None
             self._log.evaluation(frames, evaluation.result())
+            self._log.release()
 
     def _start(self, frames: int) -> None:
         schedule = self._plan.schedule
         occasion = "boundary" if schedule.is_at_boundary(frames) else "ordinary"
         occasion = "last" if frames >= schedule.total_frames else occasion
+        self._log.hold()
         self._under_way, self._last = (frames, self._evaluator.start(frames, occasion)), frames

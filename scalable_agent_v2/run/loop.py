@@ -32,8 +32,6 @@ from scalable_agent_v2.storage.log import RunLog
 from scalable_agent_v2.structs import Agent, Episode, Policy, Progress
 
 _SECONDS_BETWEEN_ROWS = 2.0
-# The log is in order of frames, so training waits for an evaluation once a row is this overdue.
-_SECONDS_AHEAD_OF_EVALUATION = 4.5
 
 
 def run(plan: Plan, listener: Listener) -> dict[str, Any]:
@@ -176,7 +174,9 @@ class _Loop:
                 return
             if self._stop.is_set():
                 raise Stopped
-            if self.now.seconds - self._last_save.seconds >= config.checkpoint_seconds:
+            # A checkpoint must wait for an evaluation. Training goes on meanwhile, for a while.
+            patience = config.checkpoint_seconds * (2 if evaluations.is_playing else 1)
+            if self._since(self._last_save) >= patience:
                 self._finish_evaluation()
                 self.save()
             self._hosts.agree(Order.TRAIN, self._stop)
@@ -188,14 +188,16 @@ class _Loop:
                 self._keep()
             if evaluations.is_done:
                 self._finish_evaluation()
-            patience = (
-                _SECONDS_AHEAD_OF_EVALUATION if evaluations.is_playing else _SECONDS_BETWEEN_ROWS
-            )
-            if self._last_row.frames == 0 or self.now.seconds - self._last_row.seconds >= patience:
-                self._finish_evaluation()
+            if self._last_row.frames == 0 or self._since(self._last_row) >= _SECONDS_BETWEEN_ROWS:
                 self._log_training()
 
+    def _since(self, moment: Moment) -> float:
+        return self.now.seconds - moment.seconds
+
     def save(self) -> None:
+        if self._evaluations.lacks_the_first:  # It could not be made up, so the run begins anew.
+            self.frames = 0
+            return
         self._log_training()
         if self._saved_frames != self.frames:
             with self._timed("checkpoints"):
@@ -234,6 +236,8 @@ class _Loop:
         return self._plan.schedule.is_at_boundary(self.frames) and max(kept) < boundary
 
     def _keep(self) -> None:
+        if self._evaluations.lacks_the_first:
+            self._finish_evaluation()
         if self._plan.config.keep == "policy":
             with self._timed("checkpoints"):
                 states.keep_policy(self._plan.folder, self._policy, self.now)
@@ -252,7 +256,7 @@ class _Loop:
         if is_last := self.frames >= self._plan.config.total_environment_frames:
             self.save()  # So that no final result is ever ahead of its checkpoint.
         self._evaluations.start(self._policy, self.frames)
-        if is_last or self.frames == 0:  # The untrained policy's could not be made up later.
+        if is_last:
             self._finish_evaluation()
 
     def _finish_evaluation(self) -> None:
@@ -268,11 +272,13 @@ class _Loop:
             metrics["frames_per_second"] = (now.frames - before.frames) / (
                 now.seconds - before.seconds
             )
-            self._log.training(*now, metrics, self._episodes, self._agent.replay_shares())
+            shares = self._agent.replay_shares()
+            self._display.show(self._log.training(*now, metrics, self._episodes, shares))
         self._last_row, self._episodes, self._metrics = now, [], {}
 
     def _pass_on(self, row: dict[str, Any]) -> None:
-        self._display.show(row)
+        if row["kind"] == "evaluation":  # Training's rows are shown before the log has them.
+            self._display.show(row)
         self._listener.tell(row)
 
     @contextlib.contextmanager

@@ -35,6 +35,7 @@ class RunLog:
         restart = event_pb2.SessionLog(status=event_pb2.SessionLog.START)
         self._event(start_frame + bool(kept), session_log=restart)  # TensorBoard drops later steps.
         self._suite_returns: dict[str, list[float]] = collections.defaultdict(list)
+        self._held: list[tuple[dict[str, Any], dict[str, float]]] | None = None
 
     def training(
         self,
@@ -43,8 +44,8 @@ class RunLog:
         metrics: Mapping[str, float],
         episodes: Sequence[Episode],
         replay_shares: Mapping[str, float],
-    ) -> None:
-        """Logs a row for the time since the last one."""
+    ) -> dict[str, Any]:
+        """Logs a row for the time since the last one, and returns it."""
         scalars = {name: value for name, value in metrics.items() if math.isfinite(value)}
         by_task = collections.defaultdict(list)
         for episode in episodes:
@@ -56,11 +57,25 @@ class RunLog:
         infos = {task: means for task, own in by_task.items() if (means := mean_infos(own))}
         row |= {"episode_infos": infos} if infos else {}
         scalars |= {f"{t}/episode_{name}": x for t, own in infos.items() for name, x in own.items()}
-        self._write([row])
         for task, own in by_task.items():
             scalars[f"{task}/episode_return"] = returns[task]
             scalars[f"{task}/episode_frames"] = statistics.fmean(e.frames for e in own)
-        self._scalars(frames, scalars)
+        if self._held is None:
+            self._write([row])
+            self._scalars(frames, scalars)
+        else:
+            self._held.append((row, scalars))
+        return row
+
+    def hold(self) -> None:
+        """The log is in order of frames, so training's rows wait while an evaluation plays."""
+        self._held = []
+
+    def release(self) -> None:
+        held, self._held = self._held or [], None
+        for row, scalars in held:
+            self._write([row])
+            self._scalars(row["frames"], scalars)
 
     def evaluation(self, frames: int, episodes: Mapping[str, Sequence[Episode]]) -> None:
         rows = [
@@ -91,6 +106,7 @@ class RunLog:
 
     def sync(self) -> None:
         """Call before a checkpoint, so that no checkpoint is ahead of the log."""
+        self.release()
         os.fsync(self._file.fileno())
 
     def close(self) -> None:

@@ -15,6 +15,7 @@ from scalable_agent_v2.environments.spaces import Actions, Input, Leaf, SharedSp
 from scalable_agent_v2.environments.tasks import reward_scale_of
 from scalable_agent_v2.environments.workers.graph import with_rows
 from scalable_agent_v2.errors import RunError
+from scalable_agent_v2.networks import fused
 from scalable_agent_v2.structs import Policy, StepOutput
 
 
@@ -27,7 +28,8 @@ def write_saved_model(policy: Policy, spec: SharedSpec, path: Path) -> None:
     batch_size = tf.TensorSpec([], tf.int32)
     model.initial_state = tf.function(lambda n: policy.initial_state(n), [batch_size])
     try:
-        tf.saved_model.save(model, str(path), signatures=model.act)
+        with fused.left_out():
+            tf.saved_model.save(model, str(path), signatures=model.act)
     except tf.errors.OpError as error:
         raise RunError(f"Cannot write {path}: {error.message}") from None
 

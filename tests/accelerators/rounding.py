@@ -27,5 +27,8 @@ def rounding(precision="float32"):
             inputs = {key: rounded(value) for key, value in inputs.items()}
         return apply_op(kind, name, **inputs)
 
-    with mock.patch.object(op_def_library, "_apply_op_helper", apply_rounded):
+    with (
+        mock.patch.object(op_def_library, "_apply_op_helper", apply_rounded),
+        mock.patch("scalable_agent_v2.backend.devices.is_plain_cpu", lambda: False),
+    ):
         yield lambda other: dropped.assign(DROPPED_BITS[other])

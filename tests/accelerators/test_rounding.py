@@ -43,8 +43,9 @@ def test_muons_step_stays_short_on_a_momentum_of_few_directions(precision):
     momentum = tf.constant(left * np.geomspace(1, 1e-6, 128) @ right, tf.float32)
     with rounding(precision):
         step = tf.function(optimizers.orthogonalized)(momentum)
-    assert 1 < linalg.norm(step.numpy(), 2) < 1.3
-    assert 1 < linalg.norm(optimizers.orthogonalized(momentum, "bfloat16").numpy(), 2) < 1.3
+        narrow = optimizers.orthogonalized(momentum, "bfloat16")
+    for each in (step, narrow, optimizers.orthogonalized(momentum)):  # The last is a CPU's.
+        assert 1 < linalg.norm(each.numpy(), 2) < 1.3
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ from flags.main import exit_status
 from scalable_agent_v2 import Config
 from scalable_agent_v2.environments import dmlab30
 from scalable_agent_v2.environments.batches import make_batch
-from scalable_agent_v2.environments.engines import minatar
+from scalable_agent_v2.environments.engines import minatar, minatar_speedups
 from scalable_agent_v2.environments.suites import SUITES
 from scalable_agent_v2.environments.tasks import EnvironmentOptions, find_task
 from scalable_agent_v2.environments.workers.handle import Worker
@@ -66,19 +66,23 @@ def test_a_medkit_is_learned_from_and_stays_out_of_the_return():
     assert kits and sum(rewards) == pytest.approx(kits + returns / 100, abs=1e-3)
 
 
-def test_our_quicker_numpy_leaves_space_invaders_as_it_is(monkeypatch):
+@pytest.mark.parametrize("name", ["space_invaders", "freeway"])
+def test_our_speedups_leave_a_game_as_it_is(monkeypatch, name):
     def play():
-        game, actions = minatar.MinAtar("space_invaders"), np.random.default_rng(0)
+        game, actions = minatar.MinAtar(name), np.random.default_rng(0)
         game.reset(seed=0)
         steps = []
-        for action in actions.integers(6, size=2000):
+        for action in actions.choice([0, 1, 2, 2, 2, 3, 4, 5], size=3000):
             steps.append(game.step(action)[:3])
             if steps[-1][2]:
                 game.reset()
         return steps
 
     ours = play()
-    monkeypatch.setattr(minatar.space_invaders, "np", np)
+    monkeypatch.setattr(minatar_speedups.space_invaders, "np", np)
+    cars = minatar_speedups._randomize_cars
+    monkeypatch.setattr(minatar_speedups.freeway.Env, "_randomize_cars", cars)
+    assert any(reward for _, reward, _ in ours)
     np.testing.assert_equal(ours, play())
 
 

@@ -1,10 +1,8 @@
 """MinAtar's five games (Young and Tian 2019), each with all six actions."""
 
 import colorsys
-import functools
 import logging
 import sys
-import types
 from typing import Any
 from unittest import mock
 
@@ -18,23 +16,10 @@ from scalable_agent_v2.environments.wrappers import binary_planes, repeat_action
 _blocked = sys.modules.setdefault("matplotlib", None) is None  # type: ignore[arg-type]
 with mock.patch.object(logging, "warning"):
     import minatar
-    from minatar.environments import space_invaders
+
+    from scalable_agent_v2.environments.engines import minatar_speedups  # noqa: F401
 if _blocked:
     del sys.modules["matplotlib"]
-
-
-@functools.cache
-def _rolled_indices(length: int, shift: int) -> np.ndarray:
-    return np.roll(np.arange(length), shift)
-
-
-def _roll(array: np.ndarray, shift: int, axis: int) -> np.ndarray:
-    return array.take(_rolled_indices(array.shape[axis], shift), axis)
-
-
-# Space Invaders spends half of its time in the general forms of two NumPy functions.
-_quicker = {"roll": _roll, "sum": np.ndarray.sum}
-space_invaders.np = types.SimpleNamespace(**{**vars(np), **_quicker})
 
 
 def make(task: Task, options: EnvironmentOptions, render: bool = False) -> gymnasium.Env[Any, Any]:

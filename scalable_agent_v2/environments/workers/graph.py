@@ -48,18 +48,11 @@ class GraphEnvironments:
         self._errors: dict[int, BaseException] = {}
 
     def current(self, index: int) -> StepOutput:
-        *flat, observation = self.workers[index].output
-        reward, terminated, is_first, is_last = (array.copy() for array in flat)
-        inputs = tuple(array.copy() for array in observation)
-        return StepOutput(reward, terminated, is_first, is_last, inputs)
+        return _as_step([array.copy() for array in self._shown(index)])
 
-    def step(self, index: tf.Tensor, action: tf.Tensor) -> tuple[StepOutput, tf.Tensor]:
-        """Call it inside `tf.function`. Also returns whether the worker has more to play."""
-        specs = [*tf.nest.flatten(self.signature), tf.TensorSpec([], tf.bool)]
-        tensors = tf.numpy_function(self._step, [index, action], [spec.dtype for spec in specs])
-        for tensor, spec in zip(tensors, specs, strict=True):
-            tensor.set_shape(spec.shape)
-        return tf.nest.pack_sequence_as(self.signature, tensors[:-1]), tensors[-1]
+    def step(self, index: tf.Tensor, action: tf.Tensor) -> StepOutput:
+        """Call it inside `tf.function`."""
+        return _as_step(_in_python(self._step, [index, action], tf.nest.flatten(self.signature)))
 
     def unroll(
         self, index: Any, act: Callable[..., Any], start: tuple[StepOutput, Any, Any], length: int
@@ -71,7 +64,7 @@ class GraphEnvironments:
 
         def advance(before: Any, time: tf.Tensor) -> Any:
             output, state = act(before[0], before[2], time)
-            return self.step(index, output.action)[0], output, state
+            return self.step(index, output.action), output, state
 
         later, outputs, states = tf.scan(advance, tf.range(length), start, parallel_iterations=1)
         first, _, state = start
@@ -85,12 +78,65 @@ class GraphEnvironments:
             raise self._errors.pop(index)
         return episodes
 
-    def _step(self, row: np.ndarray, action: np.ndarray) -> list[Any]:
-        worker = self.workers[index := int(row)]
+    def _step(self, index: np.ndarray, action: np.ndarray) -> list[np.ndarray]:
+        self._advance(int(index), action)
+        return [array.copy() for array in self._shown(int(index))]
+
+    def _advance(self, index: int, action: np.ndarray, rows: Any = slice(None)) -> None:
         if index not in self._errors:
             try:
-                self._episodes[index] += worker.step(action)
+                self._episodes[index] += self.workers[index].step(action, rows)
             except BaseException as error:
                 self._errors[index] = error
-        *flat, observation = self.current(index)
-        return [*flat, *observation, index not in self._errors and worker.is_playing]
+
+    def _shown(self, index: int) -> list[np.ndarray]:
+        *flat, observation = self.workers[index].output
+        return [*flat, *observation]
+
+
+class FinishingEnvironments(GraphEnvironments):
+    """For assignments that end. The graph sees only environments that still owe an episode.
+
+    They are repeated up to a power of two, since oneDNN compiles anew for each number of rows, and
+    up to two at least, since with it one image can take thirty times as long as two.
+    """
+
+    def __init__(self, workers: Sequence[Worker], signature: StepOutput) -> None:
+        super().__init__(workers, signature)
+        self._rows = [np.zeros(0, np.intp) for _ in workers]
+
+    def first(self, index: int) -> StepOutput:
+        self._rows[index] = rows = np.arange(len(self.workers[index].tasks))
+        return _as_step([array[_padded(rows)] for array in self._shown(index)])
+
+    def step_on(self, index: tf.Tensor, action: tf.Tensor) -> tuple[StepOutput, tf.Tensor]:
+        """Also returns each row's place in the step before. At the end there are no rows."""
+        specs = [*tf.nest.flatten(self.signature), tf.TensorSpec([None], tf.int64)]
+        *fields, places = _in_python(self._step_on, [index, action], specs)
+        return _as_step(fields), places
+
+    def _step_on(self, number: np.ndarray, action: np.ndarray) -> list[np.ndarray]:
+        rows = self._rows[index := int(number)]
+        self._advance(index, action[: len(rows)], rows)
+        places = (self.workers[index].episodes_left[rows] * (index not in self._errors)).nonzero()[
+            0
+        ]
+        self._rows[index], places = rows[places], _padded(places)
+        return [*(array[rows[places]] for array in self._shown(index)), places]
+
+
+def _padded(rows: np.ndarray) -> np.ndarray:
+    size = max(1 << (len(rows) - 1).bit_length(), 2) if len(rows) else 0
+    return rows.take(np.arange(size), mode="wrap")
+
+
+def _as_step(fields: Sequence[Any]) -> StepOutput:
+    reward, terminated, is_first, is_last, *observation = fields
+    return StepOutput(reward, terminated, is_first, is_last, tuple(observation))
+
+
+def _in_python(function: Callable[..., Any], inputs: Any, specs: Sequence[Any]) -> list[tf.Tensor]:
+    tensors: list[tf.Tensor] = tf.numpy_function(function, inputs, [x.dtype for x in specs])
+    for tensor, spec in zip(tensors, specs, strict=True):
+        tensor.set_shape(spec.shape)
+    return tensors

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import os
 import pickle
 import resource
@@ -18,6 +19,7 @@ from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
 import cloudpickle
+import numpy as np
 import psutil
 
 from scalable_agent_v2.environments import scratch
@@ -118,7 +120,7 @@ class Worker:
         self.frame, self._actions, self.output = process.map_arrays(
             self._memory.fileno(), spec, len(work.tasks)
         )
-        self._episodes_left = list(work.episodes or ())
+        self.episodes_left = np.full(len(work.tasks), work.episodes or math.inf)
         if self.replacements:  # The same seed might lead to the same fault.
             work = work._replace(seed=[*work.seed, self.replacements])
         self._call("reset", spec, options, work)
@@ -127,15 +129,15 @@ class Worker:
     @property
     def is_playing(self) -> bool:
         """False once each environment has finished its episodes, or has been cut at the cap."""
-        return not self._episodes_left or any(self._episodes_left)
+        return bool(self.episodes_left.any())
 
-    def step(self, actions: Any) -> list[Episode]:
+    def step(self, actions: Any, rows: Any = slice(None)) -> list[Episode]:
         """Returns the episodes that have just ended."""
-        self._actions[:] = actions
+        self._actions[rows] = actions
         episodes: list[Episode] = self._exchange(b"", self._timeout_seconds)
-        if left := self._episodes_left:
-            for each in episodes:
-                left[each.environment] = 0 if each.capped else left[each.environment] - 1
+        left = self.episodes_left
+        for each in episodes:
+            left[each.environment] = 0 if each.capped else left[each.environment] - 1
         return episodes
 
     def render(self) -> Any:

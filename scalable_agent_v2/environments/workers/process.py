@@ -119,8 +119,10 @@ class HostedEnvironments:
         step, rewards = self._step, self._rewards
         self._frames += self._options.num_action_repeats * ~step.is_last
         for name, rows, batch, decode, reward_scale, inputs in self._groups:
+            if not any(episodes_left := self._episodes_left[rows]):
+                continue
             self.current_task, batch.frame = name, int(self._frame[0])
-            raw = batch.step(decode(self._actions[rows]), self._episodes_left[rows])
+            raw = batch.step(decode(self._actions[rows]), episodes_left)
             encode_observations(
                 self._spec, name, raw.observations, inputs, batch.masks, raw.is_last
             )

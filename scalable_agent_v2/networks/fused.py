@@ -1,0 +1,125 @@
+"""A plain torso on a CPU, with the ops of fused.cc around TensorFlow's matrix products.
+
+TensorFlow's own ops take a pass each to cast, add a bias and activate, and most of them handle
+bfloat16 one number at a time. The result is the Keras model's, up to rounding.
+"""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from dynamic_batching.library import load_library
+from scalable_agent_v2.backend import devices, startup
+
+SOURCE = Path(__file__).with_name("fused.cc")
+SLOPES = {"relu": 0.0, "leaky_relu": 0.01}
+_PLANES_KERNEL = (3, 3, 16)  # Height, width and filters.
+_is_left_out = ContextVar("is_left_out", default=False)
+
+
+@functools.cache
+def load_ops() -> Any | None:
+    flags = "-O3", "-fopenmp-simd", "-fno-trapping-math", *startup.vector_flags()
+    return load_library(SOURCE, "the fused torso", "the network takes longer", flags)
+
+
+def is_usable() -> bool:
+    return devices.is_plain_cpu() and not _is_left_out.get() and load_ops() is not None
+
+
+@contextlib.contextmanager
+def left_out() -> Iterator[None]:
+    """What is traced meanwhile holds only TensorFlow's own ops."""
+    before = _is_left_out.set(True)
+    try:
+        yield
+    finally:
+        _is_left_out.reset(before)
+
+
+def features(
+    torso: keras.Model, images: tf.Tensor, scale: float, shift: float, slope: float
+) -> tf.Tensor:
+    """Returns torso(images × scale + shift) in float32, for uint8 images."""
+    ops: Any = load_ops()
+    dtype, layers = torso.input.dtype, [layer for layer in torso.layers if layer.weights]
+    first, rows = layers[0], images.shape[0]
+    is_small = (*first.kernel.shape[:2], first.kernel.shape[-1]) == _PLANES_KERNEL
+    if is_small and (scale, shift) == (1, 0):
+        x = ops.torso_convolve_planes(images, first.kernel.value, first.bias.value, slope, dtype)
+        x.set_shape([rows, *layers.pop(0).output.shape[1:]])
+    else:
+        x = ops.torso_pixels(images, shift, scale, dtype)
+        x.set_shape(images.shape)
+    for layer in layers:
+        kernel = cast(layer.kernel.value, dtype)
+        if isinstance(layer, keras.layers.Conv2D):
+            x = tf.nn.conv2d(x, kernel, layer.strides, "VALID")
+        else:
+            x = tf.reshape(x, [-1, kernel.shape[0]]) @ kernel
+        x = _shaped(ops.torso_activate(x, layer.bias.value, slope), x)
+    return cast(x, "float32")
+
+
+def cast(x: tf.Tensor, dtype: Any) -> tf.Tensor:
+    """As `tf.cast`, between float32 and bfloat16."""
+    if x.dtype == dtype or not is_usable():
+        return tf.cast(x, dtype)
+    ops: Any = load_ops()
+    return _shaped(ops.torso_narrow(x, dtype) if x.dtype == tf.float32 else ops.torso_widen(x), x)
+
+
+def _shaped(result: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
+    result.set_shape(like.shape)
+    return result
+
+
+def _cast_gradient(op: Any, dy: tf.Tensor) -> tf.Tensor:
+    return cast(dy, op.inputs[0].dtype)
+
+
+tf.RegisterGradient("TorsoNarrow")(_cast_gradient)
+tf.RegisterGradient("TorsoWiden")(_cast_gradient)
+tf.no_gradient("TorsoPixels")
+
+
+@tf.RegisterGradient("TorsoActivate")
+def _activate_gradient(op: Any, dy: tf.Tensor) -> list[tf.Tensor]:
+    ops: Any = load_ops()
+    parts = ops.torso_activate_gradient(op.outputs[0], dy, op.get_attr("slope"))
+    return list(map(_shaped, parts, op.inputs))
+
+
+@tf.RegisterGradient("TorsoConvolvePlanes")
+def _convolve_gradient(op: Any, dy: tf.Tensor) -> list[tf.Tensor | None]:
+    ops: Any = load_ops()
+    images, *weights = op.inputs
+    parts = ops.torso_convolve_planes_gradient(images, op.outputs[0], dy, op.get_attr("slope"))
+    return [None, *map(_shaped, parts, weights)]
+
+
+# A method may differentiate a gradient. Both ops are linear in `dy`, their last input.
+
+
+@tf.RegisterGradient("TorsoActivateGradient")
+def _activate_second_gradient(op: Any, dx: tf.Tensor, dbias: tf.Tensor) -> list[tf.Tensor | None]:
+    return [None, _through_activation(op, op.inputs[0], tf.cast(dx, tf.float32) + dbias)]
+
+
+@tf.RegisterGradient("TorsoConvolvePlanesGradient")
+def _convolve_second_gradient(
+    op: Any, dkernel: tf.Tensor, dbias: tf.Tensor
+) -> list[tf.Tensor | None]:
+    images, y, _ = op.inputs
+    change = tf.nn.conv2d(tf.cast(images, tf.float32), dkernel, 1, "VALID") + dbias
+    return [None, None, _through_activation(op, y, change)]
+
+
+def _through_activation(op: Any, y: tf.Tensor, change: tf.Tensor) -> tf.Tensor:
+    return tf.cast(change * tf.where(y > 0, 1.0, op.get_attr("slope")), y.dtype)

@@ -1,0 +1,77 @@
+"""The fused torso, against the Keras model that it stands in for."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from numpy.testing import assert_array_equal
+
+from scalable_agent_v2 import Config
+from scalable_agent_v2.environments.spaces import Input
+from scalable_agent_v2.networks import fused, layers
+from tests.pinned import assign_noise
+
+CASES = {  # The image, how many of its values are not zero, and the settings.
+    "planes": (Input("image", (10, 10, 7), "uint8"), 0.05, {"torso": "small"}),
+    "full planes": (
+        Input("image", (3, 5, 1), "uint8"),
+        1,
+        {"torso": "small", "activation": "relu"},
+    ),
+    "pixels": (
+        Input("image", (36, 40, 3), "uint8", 255),
+        1,
+        {"torso": "nature", "pixel_mean": 0.3},
+    ),
+}
+
+
+def derivatives(encoder, images):
+    """Returns the features, the weights' gradient, and the gradient of a function of that."""
+    weights = layers.variables_of(encoder)
+    with tf.GradientTape() as outer:
+        with tf.GradientTape() as inner:
+            loss = tf.reduce_sum(tf.sin(features := encoder([images])))
+        first = inner.gradient(loss, weights)
+        length = tf.add_n([tf.nn.l2_loss(each) for each in first])
+    return features, *first, *outer.gradient(length, weights)
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("precision, limit", [("float32", 1e-4), ("bfloat16", 0.1)])
+def test_features_and_two_derivatives_are_the_keras_models(case, precision, limit):
+    (image, share, settings), random = CASES[case], np.random.default_rng(0)
+    settings = {"activation": "leaky_relu", "pixel_std": 0.5 if image.scale > 1 else 1} | settings
+    encoder, exact = (
+        layers.Encoder([image], Config(precision=x, **settings)) for x in (precision, "float32")
+    )
+    for each in (encoder, exact):
+        assign_noise(layers.variables_of(each), 1)
+    size = 16, *image.shape
+    images = random.integers(1, 256 if image.scale > 1 else 4, size) * (random.random(size) < share)
+    images = tf.constant(images, tf.uint8)
+    traced = tf.function(lambda x: derivatives(encoder, x)).get_concrete_function(images)
+    kinds = {op.type for op in traced.graph.get_operations()}
+    assert ("TorsoPixels" if case == "pixels" else "TorsoConvolvePlanes") in kinds
+    with fused.left_out():
+        expected = derivatives(exact, images)
+    for ours, theirs in zip(traced(images), expected, strict=True):
+        assert ours.shape == theirs.shape
+        assert tf.norm(ours - theirs) < limit * tf.norm(theirs)
+
+
+def test_rounding_is_tensorflows_to_the_bit():
+    bits = np.random.default_rng(0).integers(2**32, size=9999, dtype=np.uint32)
+    bits[:6] = 0x3F808000, 0x3F818000, 0x7F800000, 0x7FFFFFFF, 0xFFFFFFFF, 0x7F7FFFFF
+    values = tf.constant(bits.view(np.float32)[bits & 0x7F800000 > 0])  # It flushes the tiniest.
+    ours = fused.cast(fused.cast(values, tf.bfloat16), tf.float32)
+    assert_array_equal(ours, tf.cast(tf.cast(values, tf.bfloat16), tf.float32))
+
+
+def test_shapes_that_do_not_fit_are_refused_and_no_rows_are_not():
+    ops, images = fused.load_ops(), tf.zeros([0, 5, 5, 2], tf.uint8)
+    weights = tf.zeros([3, 3, 2, 16]), tf.zeros(16)
+    assert ops.torso_convolve_planes(images, *weights, 0, tf.float32).shape == (0, 3, 3, 16)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="do not fit"):
+        ops.torso_convolve_planes(images[..., :1], *weights, 0, tf.float32)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="do not fit"):
+        ops.torso_activate(tf.zeros([2, 3]), tf.zeros(4), 0)
