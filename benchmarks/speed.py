@@ -44,7 +44,7 @@ AGENTS = {
     "DQN": {"agent": "dqn", "level_name": "CartPole-v1", "total_environment_frames": 50_000},
     "TD3": {"agent": "td3", "level_name": "Pendulum-v1"},
 }
-PEERS_BEST_BATCH = 512  # Of the workloads MinAtar-peer-N, which run only if they are named.
+PEERS_BEST_BATCH = 1024  # Of the workloads MinAtar-peer-N, which run only if they are named.
 WORKLOADS = {
     "default": Workload({}, is_whole_run=True),
     "default-peer": Workload({}, "f70694e", is_whole_run=True),

@@ -45,10 +45,13 @@ def main() -> NoReturn:
 
 def exit_status(arguments: Sequence[str], *, as_program: bool = False) -> int:
     try:
+        from scalable_agent_v2.backend import startup
+
         from . import modes
 
         if as_program:
             modes.print_warnings()
+            startup.spare_keras_extras()
         modes.run(arguments)
     except KeyboardInterrupt as interrupt:
         print(str(interrupt) or "Stopped.", file=sys.stderr)

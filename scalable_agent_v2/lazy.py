@@ -1,6 +1,9 @@
 """`tf`, imported at its first use, so that --help can list the built-in methods without it."""
 
+import contextlib
 import importlib
+import sys
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 
@@ -17,3 +20,15 @@ else:
     tf = _TensorFlow()
 
 __all__ = ["tf"]
+
+
+@contextlib.contextmanager
+def hidden_modules(*names: str) -> Iterator[None]:
+    """Meanwhile they cannot be imported, unless they have been."""
+    hidden = [name for name in names if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        for name in hidden:
+            del sys.modules[name]

@@ -12,10 +12,12 @@ from collections.abc import Iterator
 
 import joblib
 
+from scalable_agent_v2.lazy import hidden_modules
 from scalable_agent_v2.settings.config import Config
 
 LARGE_TORSOS = ("nature", "shallow", "deep")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From glibc's malloc.h.
+_hidden_from_keras: list[str] = []
 
 
 def usable_cores() -> int:
@@ -39,6 +41,11 @@ def _has(cpu_feature: str) -> bool:
     return bool(__cpu_features__.get(cpu_feature))
 
 
+def spare_keras_extras() -> None:
+    """For our own programs. Keras then loads a second sooner, and cannot plot or resample."""
+    _hidden_from_keras.extend(["matplotlib.pyplot", "scipy.signal"])
+
+
 def start_tensorflow_for(config: Config) -> None:
     # Actors and the learner already run side by side; only spare cores go into single ops.
     spare = usable_cores() // 2 if config.torso in LARGE_TORSOS else 1
@@ -55,7 +62,7 @@ def start_tensorflow(threads_per_op: int = 1, parallel_ops: int = 2) -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, 2**30)
         mallopt(_M_TRIM_THRESHOLD, 2**30)
-    with quiet_tensorflow_import():
+    with quiet_tensorflow_import(), hidden_modules(*_hidden_from_keras):
         import tensorflow as tf
 
         tf.get_logger().setLevel("ERROR")

@@ -7,6 +7,7 @@ import sys
 import threading
 from pathlib import Path
 
+from scalable_agent_v2.backend import startup
 from scalable_agent_v2.errors import ConfigError, RunError
 from scalable_agent_v2.run.train import train
 from scalable_agent_v2.settings.config import Config
@@ -19,6 +20,7 @@ def _stop_with_parent() -> None:
 
 
 def main() -> None:
+    startup.spare_keras_extras()
     config = Config(**json.loads(sys.stdin.readline()))
     threading.Thread(target=_stop_with_parent, daemon=True).start()
     folder = RunFolder(Path(config.logdir))

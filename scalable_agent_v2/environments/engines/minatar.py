@@ -2,7 +2,6 @@
 
 import colorsys
 import logging
-import sys
 from typing import Any
 from unittest import mock
 
@@ -11,15 +10,13 @@ import numpy as np
 
 from scalable_agent_v2.environments.tasks import EnvironmentOptions, Task
 from scalable_agent_v2.environments.wrappers import binary_planes, repeat_actions
+from scalable_agent_v2.lazy import hidden_modules
 
 # MinAtar imports pyplot and seaborn for a window that we never open: seconds, in every worker.
-_blocked = sys.modules.setdefault("matplotlib", None) is None  # type: ignore[arg-type]
-with mock.patch.object(logging, "warning"):
+with hidden_modules("matplotlib"), mock.patch.object(logging, "warning"):
     import minatar
 
     from scalable_agent_v2.environments.engines import minatar_speedups  # noqa: F401
-if _blocked:
-    del sys.modules["matplotlib"]
 
 
 def make(task: Task, options: EnvironmentOptions, render: bool = False) -> gymnasium.Env[Any, Any]:
