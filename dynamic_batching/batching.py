@@ -1,5 +1,6 @@
 """The decorators, and the thread that serves each batched function."""
 
+import contextlib
 import functools
 import inspect
 import threading
@@ -44,6 +45,10 @@ def batch_fn_with_options(
 class BatchedFunction:
     """Call it from many threads, eagerly or inside `tf.function`."""
 
+    # Not public. A context in which the serving loop runs on one thread, which it then holds.
+    # The function is traced into that loop, without AutoGraph.
+    in_turn: Callable[[], Any] | None = None
+
     def __init__(self, function: Callable[..., Any], options: tuple[int, int, int]) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function = function
@@ -61,7 +66,8 @@ class BatchedFunction:
             if self._closed:
                 raise tf.errors.CancelledError(None, None, "The batcher is closed.")
             if self._server is None and (ops := load_ops()):
-                self._server = _Server(ops, self._function, (args, kwargs), self._options)
+                example = args, kwargs
+                self._server = _Server(ops, self._function, example, self._options, self.in_turn)
                 weakref.finalize(self, self._server.close)
         if self._server is None:  # Without the op, it still takes and returns tensors.
             args, kwargs = tf.nest.map_structure(tf.convert_to_tensor, (args, kwargs))
@@ -94,17 +100,25 @@ def _spec_of_rows(value: Any) -> tf.TensorSpec:
 
 class _Server:
     def __init__(
-        self, ops: Any, function: Callable[..., Any], example: Any, options: tuple[int, int, int]
+        self,
+        ops: Any,
+        function: Callable[..., Any],
+        example: Any,
+        options: tuple[int, int, int],
+        in_turn: Callable[[], Any] | None,
     ) -> None:
-        self._ops = ops
+        self._ops, self._in_turn = ops, in_turn
         self._arguments = tf.nest.map_structure(_spec_of_rows, example)
         self._specs = tf.nest.flatten(self._arguments)
-        self._function = tf.function(lambda call: function(*call[0], **call[1]))
+        self._function = tf.function(
+            lambda call: function(*call[0], **call[1]), autograph=not in_turn
+        )
         traced = self._function.get_concrete_function(self._arguments)
         self._results = tf.nest.map_structure(_spec_of_rows, traced.structured_outputs)
         self._handle = ops.dynamic_batcher_create(*options)
         self._closed = False
-        serve = tf.function(self._serve_batches, autograph=False).get_concrete_function()
+        with (in_turn or contextlib.nullcontext)():
+            serve = tf.function(self._serve_batches, autograph=False).get_concrete_function()
         self._thread = threading.Thread(target=self._run, args=[serve], name="batcher", daemon=True)
         self._thread.start()
 
@@ -137,7 +151,8 @@ class _Server:
             inputs = self._ops.dynamic_batcher_get_inputs(self._handle, dtypes)
             for tensor, spec in zip(inputs, self._specs, strict=True):
                 tensor.set_shape(spec.shape)
-            outputs = self._function(tf.nest.pack_sequence_as(self._arguments, inputs))
+            function = self._function.python_function if self._in_turn else self._function
+            outputs = function(tf.nest.pack_sequence_as(self._arguments, inputs))
             self._ops.dynamic_batcher_set_outputs(self._handle, tf.nest.flatten(outputs))
             return [going]
 
@@ -146,7 +161,8 @@ class _Server:
     def _run(self, serve: Callable[[], None]) -> None:
         while not self._closed:
             try:
-                serve()
+                with (self._in_turn or contextlib.nullcontext)():
+                    serve()
             except tf.errors.OpError as error:
                 self._ops.dynamic_batcher_fail(self._handle, error.error_code, error.message)
             except Exception as error:  # Some errors of `tf.numpy_function` keep their Python type.

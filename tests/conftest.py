@@ -2,7 +2,7 @@ import pytest
 
 from scalable_agent_v2.backend import startup
 
-startup.start_tensorflow(parallel_ops=6)  # Before any test imports it.
+startup.start_tensorflow(parallel_ops=7)  # Before any test imports it.
 
 
 @pytest.fixture(autouse=True)

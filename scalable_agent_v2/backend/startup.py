@@ -50,9 +50,9 @@ def start_tensorflow_for(config: Config) -> None:
     # Actors and the learner already run side by side; only spare cores go into single ops.
     spare = usable_cores() // 2 if config.torso in LARGE_TORSOS else 1
     # An actor holds a thread of the pool while its environments step, and so does each
-    # evaluator. The learner holds one more while a method's `tf.cond` runs on another.
+    # evaluator. The batcher holds one, and the learner one while a `tf.cond` runs on another.
     actors = 1 if config.has_actor_hosts else config.num_actors or 1
-    start_tensorflow(config.threads_per_op or max(spare, 1), actors + usable_cores() + 2)
+    start_tensorflow(config.threads_per_op or max(spare, 1), actors + usable_cores() + 3)
 
 
 def start_tensorflow(threads_per_op: int = 1, parallel_ops: int = 2) -> None:

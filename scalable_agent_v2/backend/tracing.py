@@ -22,11 +22,7 @@ def trace(
     threads can be waiting at once; a pool with none to spare runs it in the ordinary way.
     A function with collective ops cannot run `in_turn`.
     """
-    pool = tf.config.threading.get_inter_op_parallelism_threads()
-    pool = pool or int(os.environ.get("TF_NUM_INTEROP_THREADS") or 0) or startup.usable_cores()
-    executor: Callable[[], Any] = contextlib.nullcontext
-    if in_turn and pool > held_threads and len(tf.config.list_logical_devices()) == 1:
-        executor = functools.partial(_calling_with, _in_turn_options())
+    executor = (in_turn and one_thread(held_threads)) or contextlib.nullcontext
     specs = [
         tf.TensorSpec(each.shape, tf.as_dtype(each.dtype)) for each in tf.nest.flatten(example)
     ]
@@ -43,6 +39,15 @@ def trace(
 
     call.graph = traced.graph  # type: ignore[attr-defined]
     return call
+
+
+def one_thread(held_threads: int) -> Callable[[], Any] | None:
+    """Returns a context for tracing and calling in turn, or None where `trace` would not."""
+    pool = tf.config.threading.get_inter_op_parallelism_threads()
+    pool = pool or int(os.environ.get("TF_NUM_INTEROP_THREADS") or 0) or startup.usable_cores()
+    if pool > held_threads and len(tf.config.list_logical_devices()) == 1:
+        return functools.partial(_calling_with, _in_turn_options())
+    return None
 
 
 def _as_tensor(value: Any, dtype: tf.DType) -> tf.Tensor:

@@ -13,7 +13,7 @@ import tensorflow as tf
 import dynamic_batching
 from scalable_agent_v2.agents.impala.boredom import Boredom
 from scalable_agent_v2.backend import devices
-from scalable_agent_v2.backend.tracing import trace
+from scalable_agent_v2.backend.tracing import one_thread, trace
 from scalable_agent_v2.cluster.layout import this_host
 from scalable_agent_v2.environments.workers.graph import (
     GraphEnvironments,
@@ -37,20 +37,25 @@ def unroll_codec(plan: Plan, policy: ActorCritic) -> UnrollCodec:
 
 
 class ActingNetwork:
-    """The actors' copy of the policy. Its lock keeps them from reading half-written weights."""
+    """The actors' copy of the policy. Its lock keeps readers from seeing half-written weights."""
 
     def __init__(self, plan: Plan) -> None:
         with tf.device(devices.for_acting()):
             self.policy = ActorCritic(devices.for_acting_alone(plan.config), plan.spec)
         with tf.device(devices.HOST):
             self._lock = tf.CriticalSection()
-        self._infer = self._infer_with_xla if devices.gpus() else self.policy.infer
         self._compiled = devices.acting(devices.compiled(self.policy.infer))
         self.version = 0  # Updates that its weights have had.
 
     def infer(self, step: StepOutput, state: Any) -> Any:
+        """On a CPU the lock would cost two changes of thread, so a call may mix two updates.
+
+        Each variable is whole, and an unroll stores the policy that really acted.
+        """
         with tf.device(devices.HOST):
-            return self._lock.execute(lambda: self._infer(step, state))
+            if not devices.gpus():
+                return self.policy.infer(step, state)
+            return self._lock.execute(lambda: self._infer_with_xla(step, state))
 
     @tf.function(autograph=False)
     def read(self) -> list[tf.Tensor]:
@@ -99,6 +104,7 @@ class Actors:
         self._pool = ThreadPoolExecutor(config.num_actors, "actor")
         rows = config.num_actors * self._size
         self._infer = dynamic_batching.batch_fn_with_options(maximum_batch_size=rows)(acting.infer)
+        self._infer.in_turn = one_thread(held_threads=config.num_actors + 2)
         self._codec = unroll_codec(plan, acting.policy)
         index, seed = tf.TensorSpec([], tf.int32), tf.TensorSpec([2], tf.int32)
         example = index, self._environments.signature, self._states[0], seed, tf.TensorSpec(shape)
