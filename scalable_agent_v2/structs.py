@@ -9,6 +9,7 @@ from scalable_agent_v2.lazy import tf
 
 Items = Mapping[str, Mapping[str, Any]]  # Groups of named variables, as a checkpoint holds them.
 SUCCESS = "success_rate"
+HEADS = ("policy_head/", "baseline_head/")  # How the names of their weights begin.
 Array = Any  # A NumPy array or a tensor, depending on the side of the graph.
 
 
@@ -84,6 +85,13 @@ class HiddenLayer(NamedTuple):
     bias: Any
     # Each kernel that reads it, with the unit behind each place of its input axis, or -1.
     readers: Sequence[tuple[Any, Array]]
+
+
+class TaskMasks(NamedTuple):
+    """Task k sees a matrix's entries whose owner is at most `horizons[k]`. The rest count as 0."""
+
+    owners: Mapping[str, Any]  # By the matrix's name, a variable of its shape. At first 0.
+    horizons: Any  # A variable, [tasks]. At first the number of tasks.
 
 
 class Clock(NamedTuple):

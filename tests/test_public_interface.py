@@ -30,7 +30,7 @@ FLAGS = """
     environment_timeout_seconds strategy job_name task learner_address tls_certificate tls_key
     method learner_preset shared_tasks task_names normalize_observations log_std_rate info_keys
     branch_from checkpoint keep muon_step muon_weight_decay muon_matrices
-    epochs minibatches clip_range gae_lambda
+    epochs minibatches clip_range gae_lambda task_aware
 """
 VTRACE = "discounts rewards values bootstrap_value clip_rho_threshold clip_pg_rho_threshold"
 ARGUMENTS = {
@@ -110,6 +110,8 @@ def test_methods_keep_their_names_and_settings():
     promised |= {"agem": replay, "ewc_per_task": "cost decay", "redo": "period threshold"}
     promised |= dict.fromkeys(("l2", "l2_init", "mas"), "cost") | {"reset": "layers"}
     promised |= {"shrink_and_perturb": "period share", "keep_recent": "", "keep_rewarded": ""}
+    promised |= {"packnet": "retraining_share", "clonex": f"{replay} cost"}
+    promised |= {"progress_and_compress": "cost decay compress_share"}
     for name, settings in promised.items():
         assert BUILT_IN[name] is getattr(methods, name.title().replace("_", ""))
         assert {*settings.split()} <= settings_of(BUILT_IN[name]).keys()
@@ -121,6 +123,9 @@ def test_hooks_keep_getting_what_the_docs_list():
     promised = [
         (view, "weights named_weights num_features predict distribution copy_network"),
         (view, "replay_rows reset_optimizer own_loss random_weights hidden_layers activations"),
+        (view, "num_heads tasks_of"),
+        (type(view), "task_masks"),
+        (methods.TaskMasks, "owners horizons"),
         (view.copy_network(), "weights predict"),
         (batch, "unrolls ages cloning_target seeds is_replayed select take"),
         (batch.unrolls, "agent_state env_outputs agent_outputs"),

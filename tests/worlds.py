@@ -30,6 +30,24 @@ class Match(gymnasium.Env):
         return np.zeros(5, np.float32), float(right), True, False, {}
 
 
+class Lookalike(Match):
+    """Its variants look alike, and want other answers. An agent that is not told earns half."""
+
+    def reset(self, *, seed=None, options=None):
+        observation, info = super().reset(seed=seed)
+        return observation * np.float32([1, 1, 1, 1, 0]), info
+
+
+class Clockwork(Match):
+    """Its cues come in turn, whatever the seed."""
+
+    cue = 3
+
+    def reset(self, *, seed=None, options=None):
+        self.cue = 0 if seed is not None else (self.cue + 1) % 4
+        return np.append(np.eye(4)[self.cue], self.variant).astype(np.float32), {}
+
+
 class Shortcut(Match):
     """Variant 0 is Match. Variant 1 has cues on inputs of its own, and always pays for action 0.
 

@@ -76,21 +76,21 @@ class Learner:
         """Returns the metrics, and what `Hooks.verify` takes. Every device does the same."""
         gradients = self.hooks.gradients(gradients, statistics)
         gradients, norm = optimizers.checked_and_clipped(gradients, self.config.max_gradient_norm)
-        self.optimizer.apply(gradients, self._rates(learning_rate))
+        self.optimizer.apply(gradients, self._rates(learning_rate, clock.task))
         if self.target is not None:
             self._update_target()
         metrics = {**terms, "gradient_norm": norm}
         logged, soundness = self.hooks.after_update(statistics, clock, metrics)
         return metrics | logged, soundness
 
-    def _rates(self, learning_rate: tf.Tensor) -> Any:
+    def _rates(self, learning_rate: tf.Tensor, task: tf.Tensor) -> Any:
         """A step that moves a Gaussian's mean by several deviations undoes what was learned.
 
         So where the deviation can fall fast, the weights behind the mean slow down with it.
         """
         if (self.config.log_std_rate or 1) <= 1:
             return learning_rate
-        slowed = learning_rate * tf.minimum(self.policy.network.policy_head.typical_std(), 1.0)
+        slowed = learning_rate * tf.minimum(self.policy.network.policy_head.typical_std(task), 1.0)
         is_free = ("value_encoder/", "baseline_head/", "policy_head/log_std")
         return [
             learning_rate if x.startswith(is_free) else slowed for x in self.policy.named_weights

@@ -10,7 +10,7 @@ from scalable_agent_v2.networks.actor_critic import ActorCritic
 from scalable_agent_v2.networks.distributions import action_distribution
 from scalable_agent_v2.networks.optimizers import Optimizer
 from scalable_agent_v2.replay.ratio import most_replayed
-from scalable_agent_v2.structs import Batch, HiddenLayer, Predictions
+from scalable_agent_v2.structs import Batch, HiddenLayer, Predictions, TaskMasks
 
 
 class LearnerView:
@@ -25,7 +25,16 @@ class LearnerView:
         self._own_loss = own_loss
         self.weights: Sequence[tf.Variable] = list(policy.weights)
         self.named_weights: Any = dict(policy.named_weights)
-        self.num_features = policy.num_features
+        self.num_features, self.num_heads = policy.num_features, policy.network.num_heads
+
+    @property
+    def task_masks(self) -> TaskMasks:
+        if self._policy.task_masks is None:
+            raise ValueError('for task_masks, declare `task_aware = "masks"` in the class.')
+        return self._policy.task_masks
+
+    def tasks_of(self, batch: Batch) -> tf.Tensor:
+        return self._policy.tasks_of(batch.unrolls.env_outputs)
 
     def predict(self, batch: Batch) -> Predictions:
         return self._policy.predict(batch)

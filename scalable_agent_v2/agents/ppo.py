@@ -23,9 +23,7 @@ class Ppo(OnPolicyAgent):
         )
         minibatches = tf.reshape(tf.argsort(keys), [config.epochs * config.minibatches, -1])
         # Small dense networks are bound by the number of ops, and XLA fuses the whole loop.
-        is_dense = all(
-            each.kind in ("vector", "categorical", "mask") for each in self._plan.spec.inputs
-        )
+        is_dense = all(each.kind in ("vector", "categorical") for each in self._plan.spec.observed)
         use_xla = is_dense and config.torso == "mlp" and not self._plan.method_sources
         loop = devices.compiled(self._loop) if use_xla else self._loop
         return self._learner.verified(*loop(unrolls, minibatches, rate, clock))

@@ -30,6 +30,8 @@ def encode_observations(
     `masks` are those of `info`. An episode's last observation needs none.
     """
     own = spec.tasks[task]
+    if spec.task_place is not None:
+        into[spec.task_place][:] = own.number
     if spec.has_mask:
         if own.mask == "observation":
             masks = [each["action_mask"] for each in observations]

@@ -1,6 +1,7 @@
 """Describes Gymnasium spaces as plain data, and finds the spec that a list of tasks can share."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -23,6 +24,7 @@ class Input:
     vector       (size,)
     categorical  (size,)                    indices below `classes`, one-hot in the network
     text         (words,)                   hashed words, then zeros
+    task         (1,)                       its number, below `classes`. It has no leaf
     mask         (logits,)                  1 for a legal action. It comes last, and has no leaf
     """
 
@@ -69,6 +71,7 @@ class TaskSpec:
     description: str
     mask: str = ""  # Where it gives its action_mask: observation or info.
     definition: str = ""  # What its name stands for, if that is a short name.
+    number: int = 0  # What a task-aware network is told.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,10 +96,23 @@ class SharedSpec:
     def has_mask(self) -> bool:
         return self.inputs[-1].kind == "mask"
 
-    @property
+    @functools.cached_property
     def observed(self) -> tuple[Input, ...]:
         """The inputs that a task's leaves fill."""
-        return self.inputs[:-1] if self.has_mask else self.inputs
+        return tuple(each for each in self.inputs if each.kind not in ("task", "mask"))
+
+    @functools.cached_property
+    def task_place(self) -> int | None:
+        """Where among the inputs a task-aware network finds the task."""
+        return next((i for i, each in enumerate(self.inputs) if each.kind == "task"), None)
+
+    def with_task_input(self, numbers: Mapping[str, int]) -> "SharedSpec":
+        told, place = (
+            Input("task", (1,), "int32", classes=max(numbers.values()) + 1),
+            len(self.observed),
+        )
+        tasks = {x: dataclasses.replace(own, number=numbers[x]) for x, own in self.tasks.items()}
+        return SharedSpec((*self.inputs[:place], told, *self.inputs[place:]), self.actions, tasks)
 
     @property
     def sizes(self) -> object:

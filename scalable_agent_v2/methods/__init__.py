@@ -4,19 +4,22 @@ from scalable_agent_v2.methods.absent_cloning import AbsentCloning
 from scalable_agent_v2.methods.agem import Agem
 from scalable_agent_v2.methods.anchor import Anchor
 from scalable_agent_v2.methods.clear import Clear
+from scalable_agent_v2.methods.clonex import Clonex
 from scalable_agent_v2.methods.ewc import Ewc
 from scalable_agent_v2.methods.ewc_per_task import EwcPerTask
 from scalable_agent_v2.methods.keeping import KeepRecent, KeepRewarded
 from scalable_agent_v2.methods.l2 import L2
 from scalable_agent_v2.methods.l2_init import L2Init
 from scalable_agent_v2.methods.mas import Mas
+from scalable_agent_v2.methods.packnet import Packnet
+from scalable_agent_v2.methods.progress_and_compress import ProgressAndCompress
 from scalable_agent_v2.methods.protocol import Learner, Method, Network, setting
 from scalable_agent_v2.methods.redo import Redo
 from scalable_agent_v2.methods.replay import Replay
 from scalable_agent_v2.methods.reset import Reset
 from scalable_agent_v2.methods.shrink_and_perturb import ShrinkAndPerturb
 from scalable_agent_v2.methods.teacher import Teacher
-from scalable_agent_v2.structs import Batch, Clock, HiddenLayer, Predictions
+from scalable_agent_v2.structs import Batch, Clock, HiddenLayer, Predictions, TaskMasks
 
 __all__ = [
     "AbsentCloning",
@@ -25,6 +28,7 @@ __all__ = [
     "Batch",
     "Clear",
     "Clock",
+    "Clonex",
     "Ewc",
     "EwcPerTask",
     "HiddenLayer",
@@ -36,11 +40,14 @@ __all__ = [
     "Mas",
     "Method",
     "Network",
+    "Packnet",
     "Predictions",
+    "ProgressAndCompress",
     "Redo",
     "Replay",
     "Reset",
     "ShrinkAndPerturb",
+    "TaskMasks",
     "Teacher",
     "setting",
 ]

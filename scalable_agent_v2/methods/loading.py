@@ -23,7 +23,7 @@ from scalable_agent_v2.settings.method_text import NONE
 
 _IN_ORDER = """
     Replay Clear Teacher AbsentCloning Anchor Agem KeepRecent KeepRewarded Ewc EwcPerTask Mas L2
-    L2Init ShrinkAndPerturb Redo Reset
+    ProgressAndCompress Packnet Clonex L2Init ShrinkAndPerturb Redo Reset
 """
 BUILT_IN: dict[str, type[Method]] = {
     name_of(kind): kind for kind in map(vars(built_in).__getitem__, _IN_ORDER.split())
@@ -158,6 +158,8 @@ def _refuse_idle_hooks(method: Method) -> None:
     kind = type(method)
     if method.told not in TOLD:
         raise _refusal(kind, f"told is {method.told!r}; choose from {', '.join(TOLD)}.")
+    if method.task_aware not in (None, "heads", "masks"):
+        raise _refusal(kind, f"task_aware is {method.task_aware!r}; choose heads or masks.")
     if has_hook(method, "end_phase") and method.told == "nothing":
         raise _refusal(kind, 'end_phase runs only if the class declares `told = "boundaries"`.')
     own = dict(inspect.getmembers(kind, inspect.isfunction))

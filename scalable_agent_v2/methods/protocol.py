@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, dataclass_tr
 from scalable_agent_v2.errors import ConfigError
 from scalable_agent_v2.methods.fields import checked_settings, setting
 from scalable_agent_v2.settings.calls import Call
-from scalable_agent_v2.structs import ActorOutput, Batch, Clock, HiddenLayer, Predictions
+from scalable_agent_v2.structs import ActorOutput, Batch, Clock, HiddenLayer, Predictions, TaskMasks
 
 if TYPE_CHECKING:
     import numpy as np
@@ -35,6 +35,14 @@ class Learner(Network, Protocol):
 
     named_weights: Mapping[str, tf.Variable]  # Such as policy_head/linear/kernel.
     num_features: int
+    num_heads: int  # The last axis of each head's weights has this many equal parts, by task.
+
+    @property
+    def task_masks(self) -> TaskMasks:
+        """A method that declares `task_aware = "masks"` may assign to these."""
+
+    def tasks_of(self, batch: Batch) -> tf.Tensor:
+        """Returns each row's task, as `clock.task` counts them, if the network is task-aware."""
 
     def distribution(self, policy: tf.Tensor) -> Any:
         """Returns the TensorFlow Probability distribution of actions, for [..., P] parameters."""
@@ -70,6 +78,7 @@ class Method:
     """
 
     told: ClassVar[Literal["nothing", "boundaries", "task"]] = "nothing"
+    task_aware: ClassVar[Literal["heads", "masks"] | None] = None  # The network that it needs.
     needs: ClassVar[tuple[type[Method], ...]] = ()  # Each is added if it was not chosen.
 
     def __init_subclass__(cls, **options: Any) -> None:

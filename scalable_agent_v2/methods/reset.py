@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Literal
 
 from scalable_agent_v2.methods.protocol import Learner, Method, setting
-from scalable_agent_v2.structs import Clock
+from scalable_agent_v2.structs import HEADS, Clock
 
 
 class Reset(Method):
@@ -20,7 +20,7 @@ class Reset(Method):
     def end_phase(self, clock: Clock) -> None:
         untrained, chosen = self.learner.random_weights(clock.seed), []
         for (name, weight), new in zip(self.learner.named_weights.items(), untrained, strict=True):
-            if self.layers == "all" or name.startswith(("policy_head/", "baseline_head/")):
+            if self.layers == "all" or name.startswith(HEADS):
                 weight.assign(new)
                 chosen.append(weight)
         self.learner.reset_optimizer(chosen)

@@ -8,9 +8,16 @@ import tensorflow as tf
 
 from scalable_agent_v2.environments.spaces import SharedSpec
 from scalable_agent_v2.environments.workers.graph import blank_step, step_signature, with_rows
-from scalable_agent_v2.networks import distributions, layers, naming
+from scalable_agent_v2.networks import distributions, layers, naming, task_masks
 from scalable_agent_v2.settings.config import Config
-from scalable_agent_v2.structs import ActorOutput, AgentOutput, Batch, Predictions, StepOutput
+from scalable_agent_v2.structs import (
+    ActorOutput,
+    AgentOutput,
+    Batch,
+    Predictions,
+    StepOutput,
+    TaskMasks,
+)
 from scalable_agent_v2.target_updates import update_target_variables
 
 
@@ -23,10 +30,12 @@ class Network(keras.Layer):
         if config.value_torso == "separate":
             self.value_encoder = layers.Encoder(spec.inputs, config)
         self.core = layers.LSTM(layers.CORE_SIZE) if config.core == "lstm" else None
+        has_heads = config.task_aware in ("heads", "masks")
+        self.num_heads = spec.inputs[spec.task_place or 0].classes if has_heads else 1
         self.policy_head = distributions.PolicyHead(
-            spec.actions, config.head_scale, config.log_std_rate or 1.0
+            spec.actions, config.head_scale, config.log_std_rate or 1.0, self.num_heads
         )
-        self.baseline_head = layers.dense(1, scale=config.head_scale)
+        self.baseline_head = layers.dense(self.num_heads, scale=config.head_scale)
         self.built = True
 
     def call(
@@ -47,8 +56,11 @@ class Network(keras.Layer):
             x, core_state = self.core(tf.concat([features, recent], -1), steps.is_first, core_state)
             x = _as_rows(x)
         for_value = x if self.value_encoder is None else self.value_encoder(observation)
-        baseline = tf.reshape(self.baseline_head(for_value), [-1])
-        policy = layers.masked(self.policy_head(x), self._spec, observation)
+        task = None
+        if self.num_heads > 1:
+            task = tf.one_hot(observation[self._spec.task_place or 0][:, 0], self.num_heads)
+        baseline = tf.reshape(layers.of_task(self.baseline_head(for_value), task), [-1])
+        policy = layers.masked(self.policy_head(x, task), self._spec, observation)
         return Predictions(by_time(policy), by_time(baseline), features), core_state
 
 
@@ -62,11 +74,17 @@ class ActorCritic:
     def __init__(self, config: Config, spec: SharedSpec) -> None:
         self._config, self._spec, self.actions = config, spec, spec.actions
         self.network = Network(config, spec)
+        self.task_masks: TaskMasks | None = None
         self.infer(blank_step(spec, 2), self.initial_state(2))  # Creates the variables.
         self.variables = layers.variables_of(self.network)
         self.named_variables = naming.name_variables(self.network, self.variables)
         self.named_weights = naming.trainable(self.named_variables)
         self.weights = list(self.named_weights.values())
+        if config.task_aware == "masks":
+            heads = self.network.num_heads
+            self.task_masks = task_masks.make_masks(self.network, self.named_weights, heads)
+            self.named_variables |= task_masks.named_variables(self.task_masks)
+            self.variables = list(self.named_variables.values())
         # Of each untrained weight: its one value if it has only one, and its deviation.
         values = (weight.numpy() for weight in self.weights)
         self.first_scales = [(0.0 if x.std() else float(x.mean()), float(x.std())) for x in values]
@@ -93,7 +111,7 @@ class ActorCritic:
     def infer(self, step: StepOutput, state: Any) -> tuple[tf.Tensor, tf.Tensor, Any]:
         """The half of `act` that has weights and no chance, so its rows can be batched freely."""
         steps = tf.nest.map_structure(lambda field: tf.expand_dims(field, 0), step)
-        predicted, core_state = self.network(steps, state[0][None] if state else None, state[1:])
+        predicted, core_state = self._call(steps, state[0][None] if state else None, state[1:])
         return _as_rows(predicted.policy), _as_rows(predicted.baseline), tuple(core_state)
 
     def choose(self, inferred: Any, seed: tf.Tensor) -> tuple[AgentOutput, Any]:
@@ -105,11 +123,23 @@ class ActorCritic:
         """Returns today's predictions for all T + 1 steps, starting from the stored state."""
         state, steps, acted = unrolls
         last_actions = tf.concat([state[0][None], acted.action], axis=0) if state else None
-        predicted: Predictions = self.network(steps, last_actions, state[1:])[0]
+        predicted: Predictions = self._call(steps, last_actions, state[1:])[0]
         return predicted
 
     def predict(self, batch: Batch) -> Predictions:
         return self.unroll(batch.unrolls).without_bootstrap()
+
+    def tasks_of(self, steps: StepOutput) -> tf.Tensor:
+        """Returns [B] numbers for [T, B] steps. An unroll has one task."""
+        if self._spec.task_place is None:
+            raise ValueError("only a network with --task_aware knows each row's task.")
+        return steps.observation[self._spec.task_place][0, :, 0]
+
+    def _call(self, steps: StepOutput, *rest: Any) -> Any:
+        if self.task_masks is None:
+            return self.network(steps, *rest)
+        masked = self.network, self.named_weights, self.task_masks
+        return task_masks.call_masked(*masked, self.tasks_of(steps), steps, *rest)
 
     def regularization(self) -> dict[str, tf.Tensor]:
         return layers.regularization(self.network)

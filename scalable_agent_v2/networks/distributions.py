@@ -8,7 +8,7 @@ from keras import layers
 from tensorflow_probability import distributions as tfd
 
 from scalable_agent_v2.environments.spaces import Actions
-from scalable_agent_v2.networks.layers import IMPOSSIBLE, dense
+from scalable_agent_v2.networks.layers import IMPOSSIBLE, dense, of_task
 
 LOG_STD_RANGE = (-5.0, 2.0)  # Keeps importance ratios and divergences finite.
 
@@ -20,26 +20,26 @@ def num_parameters(actions: Actions) -> int:
 class PolicyHead(layers.Layer):
     """Maps features to parameters. A Gaussian's deviation is learned, but ignores the state."""
 
-    def __init__(self, actions: Actions, scale: float, log_std_rate: float) -> None:
+    def __init__(self, actions: Actions, scale: float, log_std_rate: float, heads: int = 1) -> None:
         super().__init__()
-        self._log_std_rate = log_std_rate
+        self._log_std_rate, self._heads = log_std_rate, heads
         is_gaussian = actions.kind == "continuous"
-        size = actions.size if is_gaussian else num_parameters(actions)
+        size = heads * (actions.size if is_gaussian else num_parameters(actions))
         # A mean far beyond the bounds makes all actions alike, and then nothing pulls it back.
         self.linear = dense(size, "tanh" if is_gaussian and actions.high else None, scale=scale)
-        self.log_std: Any = self.add_weight((actions.size,), "zeros") if is_gaussian else None
+        self.log_std: Any = self.add_weight((size,), "zeros") if is_gaussian else None
 
-    def typical_std(self) -> tf.Tensor:
-        log_std = tf.clip_by_value(self._log_std_rate * self.log_std, *LOG_STD_RANGE)
-        return tf.exp(tf.reduce_mean(log_std))
+    def typical_std(self, task: tf.Tensor) -> tf.Tensor:
+        own = tf.gather(tf.reshape(self.log_std, [self._heads, -1]), task % self._heads)
+        return tf.exp(tf.reduce_mean(tf.clip_by_value(self._log_std_rate * own, *LOG_STD_RANGE)))
 
-    def call(self, features: tf.Tensor) -> tf.Tensor:
+    def call(self, features: tf.Tensor, task: tf.Tensor | None = None) -> tf.Tensor:
+        """With several heads, `task` is one-hot."""
         outputs = self.linear(features)
         if self.log_std is None:
-            return outputs
-        return tf.concat(
-            [outputs, tf.zeros_like(outputs) + self._log_std_rate * self.log_std], axis=-1
-        )
+            return of_task(outputs, task)
+        log_std = tf.zeros_like(outputs) + self._log_std_rate * self.log_std
+        return tf.concat([of_task(outputs, task), of_task(log_std, task)], axis=-1)
 
 
 def action_distribution(actions: Actions, parameters: tf.Tensor) -> tfd.Distribution:

@@ -121,7 +121,8 @@ class Encoder(layers.Layer):
     """Maps a batch of observations to [N, features].
 
     Each image has a torso. Vectors and categoricals together have one more, which is `mlp`
-    if there are images. Text passes through an LSTM over its words.
+    if there are images. Text passes through an LSTM over its words. With --task_aware=input the
+    task is one-hot, as further planes of each image and as a further vector.
     """
 
     def __init__(self, inputs: Sequence[Input], config: Config) -> None:
@@ -134,11 +135,14 @@ class Encoder(layers.Layer):
         def make(name: str, shape: tuple[int, ...], dtype: str = "float32") -> layers.Layer:
             return OwnTorso(name, shape) if ":" in name else build_torso(name, shape, config, dtype)
 
-        images = [each for each in inputs if each.kind == "image"]
-        self.image_torsos = [make(torso, each.shape, self._precision) for each in images]
+        told = sum(x.classes for x in inputs if x.kind == "task" and config.task_aware == "input")
+        images = [(*x.shape[:2], x.shape[2] + told) for x in inputs if x.kind == "image"]
+        self.image_torsos = [make(torso, shape, self._precision) for shape in images]
         flat = [each for each in inputs if each.kind in ("vector", "categorical")]
-        if width := sum(each.shape[0] * max(each.classes, 1) for each in flat):
-            self.vector_torso = make("mlp" if images else torso, (width,))
+        width = sum(each.shape[0] * max(each.classes, 1) for each in flat)
+        self._num_tasks, self._has_vectors = told, bool(width or (told and not images))
+        if self._has_vectors:
+            self.vector_torso = make("mlp" if images else torso, (width + told,))
         self.text_torsos = [Instruction() for each in inputs if each.kind == "text"]
 
     def call(self, observation: Sequence[tf.Tensor]) -> tf.Tensor:
@@ -162,7 +166,10 @@ class Encoder(layers.Layer):
     ) -> Iterator[tuple[Any, tf.Tensor, Input | None]]:
         """An image comes unscaled, and with its spec."""
         image_torsos, text_torsos, vectors = iter(self.image_torsos), iter(self.text_torsos), []
-        for spec, values in zip(self._inputs, observation, strict=True):
+        pairs = list(zip(self._inputs, observation, strict=True))
+        count = self._num_tasks
+        task = [tf.one_hot(x[:, 0], count) for spec, x in pairs if count and spec.kind == "task"]
+        for spec, values in pairs:
             if spec.kind == "text":
                 yield next(text_torsos), values, None
             elif spec.kind == "categorical":
@@ -173,9 +180,9 @@ class Encoder(layers.Layer):
             elif spec.kind == "vector":
                 vectors.append(_scaled(values, 1 / spec.scale, "float32"))
             elif spec.kind == "image":
-                yield next(image_torsos), values, spec
-        if vectors:
-            yield self.vector_torso, tf.concat(vectors, axis=-1), None
+                yield next(image_torsos), _with_planes(values, spec, *task), spec
+        if self._has_vectors:
+            yield self.vector_torso, tf.concat(vectors + task, axis=-1), None
 
     def _scaling(self, image: Input) -> tuple[float, float]:
         """Returns what its values are multiplied by, and what is then added."""
@@ -191,6 +198,21 @@ class Encoder(layers.Layer):
     def torsos_and_widths(self) -> list[tuple[Any, int]]:
         blank = [tf.zeros([2, *each.shape], each.dtype) for each in self._inputs]
         return [(torso, torso(inputs).shape[-1]) for torso, inputs in self.torsos_and_inputs(blank)]
+
+
+def _with_planes(images: tf.Tensor, spec: Input, one_hot: tf.Tensor | None = None) -> tf.Tensor:
+    if one_hot is None:
+        return images
+    planes = tf.tile(spec.scale * one_hot[:, None, None], [1, *spec.shape[:2], 1])
+    return tf.concat([images, tf.cast(planes, images.dtype)], axis=-1)
+
+
+def of_task(outputs: tf.Tensor, one_hot: tf.Tensor | None) -> tf.Tensor:
+    """Takes [N, tasks × size] outputs of all heads, and returns each row's own."""
+    if one_hot is None:
+        return outputs
+    by_task = tf.reshape(outputs, [-1, one_hot.shape[1], outputs.shape[1] // one_hot.shape[1]])
+    return tf.reduce_sum(one_hot[..., None] * by_task, axis=1)
 
 
 def _standardized(values: tf.Tensor, spec: Input) -> tf.Tensor:

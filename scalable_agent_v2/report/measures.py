@@ -64,6 +64,12 @@ def scaled_return(history: History, scale: float) -> Measured:
     return _weighted([(1, history.curve.points[-1]), (-1, start)], _positive(scale))
 
 
+def share_of_specialist(history: History, gain: float) -> Measured:
+    """As `scaled_return`, by what separate training gains in the end. It is capped at 1."""
+    share = scaled_return(history, gain)
+    return share if share.value <= 1 else Measured(1.0)
+
+
 def cumulative_return(curve: Curve) -> Measured:
     """The curve's mean over the run (Rolnick et al. 2018)."""
     if curve.untrained is None:

@@ -18,6 +18,7 @@ from scalable_agent_v2.report.scores import Scale, Score, scales_of, scores_of
 # Each average over tasks, and the measure that it is of.
 AVERAGES = {
     "performance": "scaled_score",
+    "share_of_specialists": "share_of_specialist",
     "forgetting": "forgetting",
     "forward_transfer": "forward_transfer",
     "success": "final_success",

@@ -43,11 +43,20 @@ def scores_of(collection: Collection, scales: dict[str, Scale]) -> list[Score]:
         for run in collection.cells.get((separate, task), ())
         if run.schedule.spans_of(task)
     }
-    return [
+    gains: dict[str, list[float]] = {}
+    for (task, _), run in alone.items():
+        if run.is_final and (start := run.curves[task].untrained) and scales[task].gain:
+            gains.setdefault(task, []).append(run.curves[task].points[-1].mean - start.mean)
+    scores = [
         _score(run, task, scales[task].gain, alone.get((task, run.config.seed)))
         for run in collection.runs
         for task in run.curves
     ]
+    for run, task, own in scores:
+        if task in gains and run.condition != separate:
+            history, gain = measures.History(run.curves[task], run.schedule, task), gains[task]
+            own.take("share_of_specialist", measures.share_of_specialist, history, np.mean(gain))
+    return scores
 
 
 def _score(run: Run, task: str, scale: float, separate: Run | None) -> Score:

@@ -17,6 +17,7 @@ _MEASURES = (
     "forgetting",
     "zero_shot_transfer",
     "forward_transfer",
+    "share_of_specialist",
 )
 
 

@@ -11,7 +11,7 @@ from scalable_agent_v2.storage.folder import RunFolder
 
 NETWORK_SETTINGS = """
     agent torso core activation hidden_size value_torso pixel_mean pixel_std
-    normalize_observations log_std_rate
+    normalize_observations log_std_rate task_aware
 """
 _SMALLEST_IMAGE_SIDE = {"small": 3, "shallow": 20, "nature": 36, "deep": 1}
 

@@ -54,6 +54,8 @@ def fill_in(config: Config, kind: str, spec: SharedSpec) -> Config:
     environments = defaults.pop("environments", None)
     torso = defaults.pop("torso", _automatic_torso(spec))
     defaults = _with_schedule(defaults, config, cycles)
+    if config.level_name in ("sequential", "simultaneous"):
+        defaults |= presets.FOR_A_LIST_BY_AGENT.get(f"{config.agent} {kind}", {})
     if config.learner_preset == "plain":
         defaults |= plain_learner(config.agent, kind)
     config = config.with_defaults(defaults).changed(learner_preset=None)
@@ -117,6 +119,7 @@ def defaults_of(name: str) -> dict[str, Any]:
     tables = {"": usual | presets.FOR_ONE_TASK | {"torso": "auto"}} | presets.BY_KIND
     tables |= presets.BY_AGENT | presets.OPTIMIZERS | presets.BY_REPLAY
     tables["a list of tasks"] = presets.FOR_A_LIST
+    tables |= {f"{case}, on a list": own for case, own in presets.FOR_A_LIST_BY_AGENT.items()}
     names = (name, "environments") if name == "environments_per_actor" else (name,)
     found = {case: own[x] for case, own in tables.items() for x in names if own.get(x) is not None}
     return {

@@ -28,7 +28,15 @@ _NAMES = """
     gan_data best_episode goal best_episode_returns evaluations_per_phase evaluation_episodes
     test_num_episodes max_episode_frames num_actors environments_per_actor deterministic precision
 """
-_CAME_LATER = ("epochs", "info_keys", "task_names", "branch_from", "checkpoint", "keep")
+_CAME_LATER: tuple[str, ...] = (
+    "epochs",
+    "info_keys",
+    "task_names",
+    "branch_from",
+    "checkpoint",
+    "keep",
+)
+_CAME_LATER += ("task_aware",)
 _UNSET_IF_OFF = ("absent_cloning_cost", "relative_losses", "boredom_noise")
 _ANCHOR_LEARNER = {
     "relative_losses": True,
@@ -70,6 +78,10 @@ def former_defaults(given: Config, resolved: Config) -> dict[str, Any]:
         former |= plain | ({} if is_list else {"learning_rate_schedule": "linear"})
     elif resolved.agent == "impala" and resolved.log_std_rate and not (kind or resolved.pixel_std):
         former |= _CONTINUOUS_LEARNER
+    elif resolved.agent in ("impala", "a2c") and not (
+        kind or resolved.pixel_std or resolved.log_std_rate
+    ):
+        former["entropy_cost"] = 0.001
     if former.get("optimizer", "muon") != "muon" and not given.optimizer:
         former |= dict.fromkeys([*MUON_OF_FORMAT1, "muon_matrices"])
     elif resolved.muon_matrices:

@@ -16,7 +16,7 @@ from scalable_agent_v2.environments.workers import sampling
 from scalable_agent_v2.environments.workers.handle import Worker
 from scalable_agent_v2.errors import ConfigError
 from scalable_agent_v2.resolve import resources
-from scalable_agent_v2.resolve.names import evaluated_tasks, task_of, trained_tasks
+from scalable_agent_v2.resolve.names import evaluated_tasks, task_numbers, task_of, trained_tasks
 from scalable_agent_v2.settings.config import Config
 from scalable_agent_v2.settings.schedules import Schedule
 
@@ -83,10 +83,12 @@ def shared_spec(
     if stored is not None and not stored.has_mask:  # Format 1 knew no masks.
         described = {x: dataclasses.replace(own, mask="") for x, own in described.items()}
     spec = spaces.share(described, *sides, images_like=trained)
+    if config.is_task_aware:
+        spec = spec.with_task_input(task_numbers(config))
     if stored is not None:  # In format 1, a task that was only evaluated could enlarge the images.
         views = spec.network_view, spaces.share(described, *sides).network_view
         return (
-            dataclasses.replace(stored, tasks=described) if stored.network_view in views else None
+            dataclasses.replace(stored, tasks=spec.tasks) if stored.network_view in views else None
         )
     if spec.sizes != trained.sizes:
         _log.warning(

@@ -54,6 +54,14 @@ def with_methods(config: Config, kind: str) -> tuple[Config, tuple[Method, ...]]
     return config.changed(method=text, **dict.fromkeys(flags)), methods
 
 
+def with_needed_network(config: Config) -> Config:
+    """Makes the network task-aware if a method needs that, and no flag says otherwise."""
+    choices = choose(config.method, config.method_classes) if config.method else []
+    needed = {each.kind.task_aware for each in choices}
+    chosen = next((name for name in ("masks", "heads") if name in needed), None)
+    return config.with_defaults({"task_aware": chosen})
+
+
 def choose(text: str, known: Mapping[str, type]) -> list[Choice]:
     """Finds each class, and puts those that it needs in front."""
     choices = [
@@ -130,6 +138,8 @@ def _refuse_misfit(method: Method, config: Config, unroll_frames: int) -> None:
         raise ConfigError(
             f"Method {name} is told the {method.told}, so it needs --level_name=sequential."
         )
+    if method.task_aware and config.task_aware not in (method.task_aware, "masks"):
+        raise ConfigError(f"Method {name} needs a run with --task_aware={method.task_aware}.")
     if isinstance(method, Replay) and config.agent != "impala":
         raise ConfigError(
             f"Method {name} replays unrolls, and --agent={config.agent} learns from fresh ones "

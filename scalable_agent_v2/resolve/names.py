@@ -50,6 +50,21 @@ def evaluated_tasks(config: Config) -> tuple[str, ...]:
     return () if config.evaluation_tasks == _NO_TASKS else config.evaluation_tasks or ()
 
 
+def task_numbers(config: Config) -> dict[str, int]:
+    """Returns what a task-aware network is told. A held-out task counts as its trained twin."""
+    known = dict.fromkeys((*trained_tasks(config), *(config.shared_tasks or ())))
+    numbers = {name: number for number, name in enumerate(known)}
+    twins = {held_out_task(config.definitions.get(x, x)): numbers[x] for x in trained_tasks(config)}
+    for name in (name for name in evaluated_tasks(config) if name not in numbers):
+        if name not in twins:
+            raise ConfigError(
+                f"--task_aware={config.task_aware} has no place for {name}, which is only "
+                "evaluated. Leave it out, or give a new run that task in --shared_tasks too."
+            )
+        numbers[name] = twins[name]
+    return numbers
+
+
 def tidy_names(config: Config) -> Config:
     """Expands suites and gives each task one spelling."""
     if taken := {name.lower() for name in config.definitions} & {*SUITES, *SCHEDULES, *_NO_TASKS}:

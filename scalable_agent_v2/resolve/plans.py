@@ -22,7 +22,7 @@ from scalable_agent_v2.resolve import (
     presets,
     resources,
 )
-from scalable_agent_v2.resolve.methods import with_methods
+from scalable_agent_v2.resolve.methods import with_methods, with_needed_network
 from scalable_agent_v2.resolve.names import (
     hashed_logdir,
     suite_of,
@@ -68,7 +68,7 @@ class Plan:
 
     @property
     def told(self) -> str:
-        return loading.most_told(self.methods)
+        return "task" if self.config.is_task_aware else loading.most_told(self.methods)
 
     @functools.cached_property
     def method_sources(self) -> dict[str, str]:
@@ -156,6 +156,7 @@ def _plan(
     config = with_tasks(config.with_defaults({"agent": "impala", "logdir": str(folder.path)}))
     config = config if stored else with_held_out_tasks(config)
     conflicts.refuse_other_agents_flags(given, config.agent)
+    config = config if stored else with_needed_network(config)
     tasks, kind = inspection.find_tasks(config), suite_of(config)
     if stored and not config.width and "width" in presets.BY_KIND.get(kind or "", {}):
         kind = None  # In format 1, a foreign evaluation task took the suite's preset away.
@@ -199,6 +200,12 @@ def _with_source_network(
             f"--init_from={source.path} has a network for {theirs.network_view}, but these tasks "
             f"need {spec.network_view}. Name the same tasks in both runs; --shared_tasks adds one "
             "without playing it."
+        )
+    ours, told = ({x: own.number for x, own in each.tasks.items()} for each in (spec, theirs))
+    if spec.task_place != theirs.task_place or (config.is_task_aware and ours != told):
+        raise ConfigError(
+            f"--init_from={source.path} needs --task_aware={settings.task_aware or 'none'}, and "
+            "with a task-aware network the same tasks in the same order."
         )
     inherited = {name: getattr(settings, name) for name in (*ADDED_SINCE_FORMAT1, "hidden_size")}
     inputs = (*theirs.observed, *spec.inputs[len(spec.observed) :])

@@ -350,6 +350,10 @@ BY_REPLAY: dict[str, dict[str, Any]] = {  # The exponents are Schaul et al.'s.
 
 # A falling rate would favour the first tasks of a list. One task ends higher with it.
 FOR_A_LIST: dict[str, Any] = {"learning_rate_schedule": "constant", "evaluations_per_phase": 4}
+# With less, a policy that has mastered one task never tries the next one's other answers.
+FOR_A_LIST_BY_AGENT: dict[str, dict[str, Any]] = {
+    f"{agent} discrete": {"entropy_cost": 0.02} for agent in ("impala", "a2c")
+}
 FOR_ONE_TASK: dict[str, Any] = {"frames_per_task": None, "evaluations_per_phase": 10}
 # Stored with a run, so that a later preset cannot change it.
 FOR_IMAGES: dict[str, Any] = {"pixel_mean": 0.0, "pixel_std": 1.0}

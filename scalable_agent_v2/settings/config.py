@@ -103,6 +103,10 @@ class Config:
         agents="impala a2c ppo")
     head_scale: float = option(NETWORK, number(0, 100),
         "Scales the first weights of the policy's and the value's last layer.")
+    task_aware: str = option(NETWORK, choice("none", "input", "heads", "masks"),
+        "Tells the network the task, in evaluation too: as an input; by heads for each task; or "
+        "by heads and masks, which a method sets. Default: none, or what the method needs.",
+        agents="impala a2c ppo")
     init_from: str = option(NETWORK, path, "A run whose weights this run starts from.")
 
     branch_from: str = option(LOOKING_BACK, path,
@@ -329,6 +333,10 @@ class Config:
     @property
     def has_actor_hosts(self) -> bool:
         return self.task is not None and self.task >= 0
+
+    @property
+    def is_task_aware(self) -> bool:
+        return self.task_aware not in (None, "none")
 
     def method_flags(self) -> dict[str, Any]:
         """Returns the given flags that set a method's setting. DQN and TD3 have none."""

@@ -31,7 +31,8 @@ def named(conditions: dict[str, Flags]) -> Callable[[Config], list[Condition]]:
     return lambda _: list(itertools.starmap(Condition, conditions.items()))
 
 
-def _forgetting(base: Config) -> list[Condition]:
+def _references(base: Config) -> list[Condition]:
+    """A specialist for each task, on that task's frames, and all tasks at once."""
     run = resolve(base).config
     tasks = list(dict.fromkeys(run.tasks))
     frames = max(run.total_environment_frames // len(tasks), 1)
@@ -45,6 +46,7 @@ def _forgetting(base: Config) -> list[Condition]:
         "evaluation_tasks": "none" if run.evaluation_tasks and not base.evaluation_tasks else None,
         "total_environment_frames": frames,
         "learning_rate_schedule": run.learning_rate_schedule,
+        "entropy_cost": run.entropy_cost,
         "evaluations_per_phase": run.evaluations_per_phase * phases,
     }
     return [
@@ -53,15 +55,33 @@ def _forgetting(base: Config) -> list[Condition]:
             for task in tasks
         ),
         Condition(SIMULTANEOUS, {"level_name": "simultaneous", **_NONE}),
-        *_with_given_method(
-            base,
-            {
-                "sequential": "none",
-                "CLEAR": "clear",
-                "CLEAR without cloning": "clear(policy_cloning_cost=0,value_cloning_cost=0)",
-            },
-        ),
     ]
+
+
+def _forgetting(base: Config) -> list[Condition]:
+    texts = {"sequential": "none", "CLEAR": "clear"}
+    texts["CLEAR without cloning"] = "clear(policy_cloning_cost=0,value_cloning_cost=0)"
+    return [*_references(base), *_with_given_method(base, texts)]
+
+
+def _league(base: Config) -> list[Condition]:
+    """Each method has three trials, on the setting that matters most to it."""
+    swept = (
+        "replay(replay_ratio=[0.25, 0.5, 0.75])",
+        "clear(policy_cloning_cost=[0.01, 0.1, 1])",
+        "anchor(absent_cloning_cost=[0.1, 1, 10])",
+        "agem(replay_ratio=[0.25, 0.5, 0.75])",
+        "l2(cost=[0.1, 1, 10])",
+        "ewc(cost=[0.1, 1, 10])",
+        "ewc_per_task(cost=[0.1, 1, 10])",
+        "mas(cost=[0.1, 1, 10])",
+        "progress_and_compress(cost=[0.1, 1, 10])",
+        "packnet(retraining_share=[0.1, 0.25, 0.5])",
+        "clonex(cost=[0.1, 1, 10])",
+    )
+    texts = {"none": "none"} | {text.partition("(")[0]: text for text in swept}
+    heads = Condition("none, with heads", _NONE | {"task_aware": "heads"})
+    return [*_references(base), heads, *_with_given_method(base, texts)]
 
 
 def _methods(base: Config) -> list[Condition]:
@@ -144,6 +164,7 @@ def _generative(base: Config) -> list[Condition]:
 _SEQUENCE: Flags = {"level_name": "sequential"}
 STUDIES = {
     "forgetting": Study(_SEQUENCE, _forgetting, adds_method=True),
+    "league": Study(_SEQUENCE, _league, adds_method=True, search=Search(seeds=1)),
     "ratios": Study(
         _SEQUENCE | _CLEAR,
         named(

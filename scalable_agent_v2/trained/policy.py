@@ -25,13 +25,15 @@ def load_policy(
 ) -> "TrainedPolicy":
     """Loads a run's newest policy, or that of `checkpoint`: "phase:N" or a frame.
 
-    `task` is needed if the run's tasks have different spaces.
+    `task` is needed if the run's tasks have different spaces, or if its network is told the task.
     """
     folder = RunFolder(Path(run).expanduser())
     spec = folder.read_spec()
     by_lower_case = {name.lower(): name for name in spec.tasks}
     if task is None and len({(each.leaves, each.actions) for each in spec.tasks.values()}) > 1:
         raise ConfigError(f"The run's tasks have different spaces; give one of {list(spec.tasks)}.")
+    if task is None and len({each.number for each in spec.tasks.values()}) > 1:
+        raise ConfigError(f"The run's network is told the task; give one of {list(spec.tasks)}.")
     name = next(iter(spec.tasks)) if task is None else task.strip()
     if name not in spec.tasks and name.lower() not in by_lower_case:
         raise ConfigError(f"The run has no task {task!r}. {suggest(name, spec.tasks)}")

@@ -52,6 +52,8 @@ def _acting_function(policy: Policy, spec: SharedSpec, task: str) -> Any:
             for leaf, shared in zip(own.leaves, spec.observed, strict=True)
         )
         no = tf.zeros(tf.shape(inputs[0])[:1], tf.bool)
+        if spec.task_place is not None:
+            inputs += (tf.fill([tf.size(no), 1], own.number),)
         if spec.has_mask:
             mask = (
                 observation["action_mask"]

@@ -45,6 +45,7 @@ def test_the_losses_follow_the_papers_step_by_step():
     [
         ("Match", 10_000, "none", 0.9),
         pytest.param("Aim", 60_000, "none", -0.5, marks=pytest.mark.slow),
+        pytest.param("EverySpace", 20_000, "none", 5.5, marks=pytest.mark.slow),  # Of 6.
         pytest.param("Recall", 20_000, "lstm", 0.9, marks=pytest.mark.slow),
     ],
 )

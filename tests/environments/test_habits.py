@@ -130,6 +130,7 @@ def test_the_seed_also_fixes_the_global_generators(name):
         (["Masked"], {"method": "anchor", "boredom_noise": 50, "unroll_length": 20}),
         (["MaskInInfo", "MaskInInfo(actions=3)"], {"agent": "dqn", "warmup_frames": 100}),
         (["MaskInParts"], A2C),
+        (["MaskInParts"], {"agent": "ppo", "unroll_length": 4, "epochs": 2}),
     ],
 )
 def test_no_illegal_move_is_made(names, settings):

@@ -106,3 +106,14 @@ def test_a_method_for_plasticity_goes_on_learning_where_the_learner_alone_stops(
     assert on_most_seeds(
         lambda x: later_tasks(x) < 0.4 if method == "none" else later_tasks(x) > 0.6
     )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("agent", ["impala", "a2c"])
+def test_the_default_learner_of_a_sequence_masters_one_task_and_then_the_next(agent):
+    def learned(seed):
+        settings = {"agent": agent, "method": "none", "seed": seed, "frames_per_task": 60_000}
+        run(None, 120_000, f"{seed}", tasks=PAIR, evaluation_episodes=100, **settings)
+        return load_results(f"{seed}").learned_return.min()
+
+    assert on_most_seeds(lambda seed: learned(seed) > 0.85)

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import ANY
 
 import numpy as np
 import pandas as pd
@@ -133,6 +134,10 @@ def test_forward_transfer_is_against_separate_training_of_the_same_seed(tmp_path
     averages = results_of(folder).averages["ours"]
     for name in ("forward_transfer", "success_forward_transfer"):
         assert averages[name].mean.value == pytest.approx((0.8 - 0.4) / (1 - 0.4))
+    assert averages["share_of_specialists"][::2] == ((1, ANY, ANY), 1)  # 10 of 8, on one task.
+    shutil.rmtree(tmp_path / "not-started")
+    write_run(tmp_path / "not-started", {"b": [2, 18]}, **alone, **options)
+    assert results_of(folder).averages["ours"]["share_of_specialists"].mean.value == 10 / 16
 
 
 def test_pandas_gets_a_row_for_each_seed_without_tensorflow(study):

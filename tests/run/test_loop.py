@@ -8,6 +8,7 @@ import re
 import shutil
 import signal
 import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -17,12 +18,15 @@ import tensorflow as tf
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from scalable_agent_v2 import Config, load_results, train
-from scalable_agent_v2.errors import ConfigError, RunError, TaskError
+from scalable_agent_v2.acting.evaluation import Evaluator
+from scalable_agent_v2.environments import suites
+from scalable_agent_v2.errors import ConfigError, RunError, Stopped, TaskError
 from scalable_agent_v2.report import write_report
 from scalable_agent_v2.resolve.plans import resolve
 from scalable_agent_v2.run import display
 from scalable_agent_v2.storage import checkpoints
 from scalable_agent_v2.storage.folder import RunFolder
+from scalable_agent_v2.structs import AgentOutput
 from tests import worlds
 from tests.helpers import PAIR, ROOT, contents, rows, run, saved_frames, weights, world
 
@@ -299,3 +303,61 @@ def test_a_gradient_that_is_not_finite_reaches_no_checkpoint(agent):
     with pytest.raises(RunError, match="not finite"):
         train(config)
     assert all(np.isfinite(x).all() for name, x in weights().items() if name != "replay/npz")
+
+
+def test_training_goes_on_during_an_evaluation_and_the_log_stays_in_order(monkeypatch):
+    """The first evaluation cannot end before the third update."""
+    monkeypatch.setattr("scalable_agent_v2.run.loop._SECONDS_BETWEEN_ROWS", 0)
+    evaluate, shown, may_end = Evaluator._evaluate, [], threading.Event()
+
+    def show(_, row):
+        shown.append(row["kind"])
+        if len(shown) == 3:
+            may_end.set()
+
+    monkeypatch.setattr("scalable_agent_v2.run.display.ProgressDisplay.show", show)
+    monkeypatch.setattr(Evaluator, "_evaluate", lambda *x: may_end.wait(60) and evaluate(*x))
+    run("Count", 3000, agent="a2c")
+    logged = RunFolder(Path("run")).read_rows()
+    assert shown[:3] == ["training"] * 3 and len(logged) == len(shown)
+    assert logged[0]["kind"] == "evaluation" and logged == sorted(logged, key=lambda x: x["frames"])
+
+
+def test_a_run_that_is_stopped_before_its_first_evaluation_ends_begins_anew(monkeypatch):
+    def interrupted(*_):
+        time.sleep(1)
+        raise Stopped
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Evaluator, "_evaluate", interrupted)
+        run("Count", 3000, agent="a2c")
+    assert not RunFolder(Path("run")).saved_frames()
+    run("Count", 3000, agent="a2c")
+    assert rows("evaluation")[0]["frames"] == 0 and rows("training")[0]["frames"] <= 256
+
+
+def test_tasks_that_are_evaluated_together_keep_their_own_counts_and_states(monkeypatch):
+    """Each step pays 1. An LSTM's state must follow its row while others drop out."""
+    together = suites.OF_GYM._replace(evaluated_together=3, most_evaluated=3)
+    monkeypatch.setattr(suites, "OF_GYM", together)
+    monkeypatch.setattr("scalable_agent_v2.backend.startup.usable_cores", lambda: 2)
+    lengths = {world(f"Count(length={length})"): length for length in (2, 9, 4)}
+    plan = resolve(Config(tasks=list(lengths), evaluation_episodes=7))
+
+    class Counting:
+        """Its state is the last observation, from which it foresees the next."""
+
+        def initial_state(self, size):
+            return (tf.zeros([size]),)
+
+        def act(self, step, state, seed):
+            now = step.observation[0][:, 0]
+            tf.debugging.assert_equal(tf.where(step.is_first, 0.0, state[0] + 1), now)
+            return AgentOutput(tf.zeros_like(now, tf.int32), now, now), (now,)
+
+    with contextlib.closing(Evaluator(plan, plan.options, Counting(), threading.Event())) as own:
+        played = own.start(0, "ordinary").result()
+        assert len(own._groups) == 1
+    assert {k: [x.raw_return for x in v] for k, v in played.items()} == {
+        name: [length] * 7 for name, length in lengths.items()
+    }

@@ -9,8 +9,9 @@ import pytest
 from flags.main import exit_status
 from scalable_agent_v2 import Config
 from scalable_agent_v2.errors import ConfigError
-from scalable_agent_v2.resolve import presets
+from scalable_agent_v2.resolve import inspection, presets
 from scalable_agent_v2.run import display
+from scalable_agent_v2.settings.config import FIELDS, LEARNING
 from scalable_agent_v2.settings.method_text import method_names
 from scalable_agent_v2.storage.folder import RunFolder
 from scalable_agent_v2.study import run_study
@@ -94,10 +95,26 @@ def test_runs_from_before_an_edit_are_not_reused_in_silence(monkeypatch, caplog)
     assert "changed since 1 of the runs" in caplog.text
 
 
-@pytest.mark.parametrize("name", sorted(set(STUDIES) - {"forgetting", "ratios"}))
+@pytest.mark.parametrize("name", sorted(set(STUDIES) - {"forgetting", "ratios", "league"}))
 def test_each_built_in_study_has_distinct_valid_conditions(name):
     found = jobs(name)
     assert len({job.folder for job in found}) == len(found) >= 4
+
+
+def test_the_league_gives_each_method_one_learner_and_three_trials():
+    design = design_of(STUDIES["league"], Config(tasks=PAIR), seeds=1)
+    assert len(design.sweeps) == 11 and {len(own) for own in design.sweeps.values()} == {3}
+    with inspection.remembering():
+        found = list_jobs(design, Identities())
+    learners = (
+        {
+            k: x
+            for k, x in job.plan.config.given().items()
+            if FIELDS[k].metadata["group"] == LEARNING
+        }
+        for job in found
+    )
+    assert len({repr(each) for each in learners}) == 1 and len({x.folder for x in found}) == 16
 
 
 @pytest.mark.parametrize(

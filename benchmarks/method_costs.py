@@ -1,0 +1,54 @@
+"""CPU time of the default run's training with each method: python -m benchmarks.method_costs
+
+The methods take turns in one process, in the middle of a phase of Breakout.
+"""
+
+import contextlib
+import statistics
+import tempfile
+import threading
+import time
+
+import psutil
+from tabulate import tabulate
+
+from scalable_agent_v2 import Config, agents
+from scalable_agent_v2.backend import startup
+from scalable_agent_v2.methods.loading import BUILT_IN
+from scalable_agent_v2.resolve.plans import make_plan
+
+ROUNDS, UPDATES = 7, 20
+TASKS = "minatar/breakout", "minatar/freeway", "minatar/space_invaders"
+
+
+def cpu_seconds() -> float:
+    return time.process_time() + sum(sum(x.cpu_times()[:2]) for x in psutil.Process().children())
+
+
+def main() -> None:
+    methods = "none", *BUILT_IN
+    startup.start_tensorflow(parallel_ops=len(methods) + 4)
+    impala, runs = agents.module_of("impala"), {}
+    with contextlib.ExitStack() as stack:
+        for method in methods:
+            folder = stack.enter_context(tempfile.TemporaryDirectory())
+            plan = make_plan(Config(tasks=TASKS, method=method, logdir=folder))
+            policy = impala.make_policy(plan.config, plan.spec)
+            stack.callback((agent := impala.make_agent(plan, policy, threading.Event())).close)
+            runs[method] = stack.enter_context(contextlib.closing(agent.train(0)))
+            next(runs[method])
+        costs: dict[str, list[float]] = {method: [] for method in methods}
+        for method in methods * ROUNDS:
+            for _ in range(4):  # What was under way when it last stopped has been paid for.
+                next(runs[method])
+            start = cpu_seconds()
+            for _ in range(UPDATES):
+                next(runs[method])
+            costs[method].append(cpu_seconds() - start)
+    plain = statistics.median(costs["none"])
+    rows = [(method, statistics.median(own) / plain) for method, own in costs.items()]
+    print(tabulate(rows, ["method", "CPU time, over that of none"], "github", floatfmt=".2f"))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,84 @@
+"""PackNet (Mallya and Lazebnik 2018), with a head for each task.
+
+Pruning leaves every task an equal share of each matrix, and retraining takes the end of the task's
+own phase. The paper meets each task once. Here a task that comes again trains only its heads.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from scalable_agent_v2.lazy import tf
+from scalable_agent_v2.methods.last_share import LastShare
+from scalable_agent_v2.methods.protocol import Learner, Method, Statistics, setting
+from scalable_agent_v2.structs import HEADS, Clock
+
+
+class Packnet(Method):
+    """Each task keeps the largest of the weights that were free, and they never change again.
+
+    The n-th task to be learned owns the weights whose owner is n, and sees those up to n.
+    """
+
+    told, task_aware = "task", "masks"
+    retraining_share: float = setting(0.25, "Of a phase, after the pruning.", low=0, high=1)
+
+    def build(self, learner: Learner) -> None:
+        self.learner, self.retraining = learner, LastShare(self.retraining_share)
+        for name, weight in learner.named_weights.items():
+            if weight.shape.rank > 1 and not name.startswith((*HEADS, *learner.task_masks.owners)):
+                raise ValueError(f"it cannot mask {name}. Build the torso from Keras's layers.")
+        self.before = [tf.Variable(w, trainable=False) for w in learner.weights]
+        self.task = tf.Variable(0, dtype=tf.int64, trainable=False)
+        self.has_pruned = tf.Variable(0.0, trainable=False)  # In this phase.
+
+    def gradients(self, gradients: list[tf.Tensor], statistics: Statistics) -> list[tf.Tensor]:
+        for before, weight in zip(self.before, self.learner.weights, strict=True):
+            before.assign(weight)
+        pairs = zip(self._trainable(self.task), gradients, strict=True)
+        return [tf.where(is_trainable, gradient, 0.0) for is_trainable, gradient in pairs]
+
+    def after_update(self, statistics: Statistics, clock: Clock) -> None:
+        """Momentum, weight decay and Muon also move weights whose gradient is zero."""
+        self.task.assign(clock.task)
+        slots = self.learner.weights, self._trainable(clock.task), self.before
+        for weight, is_trainable, before in zip(*slots, strict=True):
+            weight.assign(tf.where(is_trainable, weight, before))
+        is_due = self.retraining.begins(clock) & tf.gather(self._are_new(), clock.task)
+        tf.cond(is_due, lambda: self._prune(clock.task), lambda: None)
+
+    def end_phase(self, clock: Clock) -> None:
+        self.retraining.reset()
+        self.has_pruned.assign(0.0)
+        self.learner.reset_optimizer(self.learner.weights)
+
+    def _are_new(self) -> tf.Tensor:
+        return self.learner.task_masks.horizons == self.learner.num_heads
+
+    def _num_packed(self) -> tf.Tensor:
+        return tf.reduce_sum(tf.cast(~self._are_new(), tf.float32))
+
+    def _trainable(self, task: tf.Tensor) -> Iterator[tf.Tensor]:
+        """Yields a mask for each weight. Biases belong to the first task."""
+        owners, heads = self.learner.task_masks.owners, self.learner.num_heads
+        is_open = tf.gather(self._are_new(), task) | (self.has_pruned == 1)
+        owner = tf.where(is_open, self._num_packed() - self.has_pruned, -1.0)
+        for name, weight in self.learner.named_weights.items():
+            if name.startswith(HEADS):
+                width = weight.shape[-1]
+                yield tf.range(width, dtype=tf.int64) // (width // heads) == task
+            else:
+                yield owner == owners.get(name, 0.0)
+
+    def _prune(self, task: tf.Tensor) -> None:
+        (owners, horizons), own = self.learner.task_masks, self._num_packed()
+        for name, owner in owners.items():
+            weight, is_free = self.learner.named_weights[name], owner == own
+            sizes = tf.reshape(tf.where(is_free, tf.abs(weight), -1.0), [-1])
+            ranks = tf.reshape(tf.argsort(tf.argsort(-sizes, stable=True)), weight.shape)
+            kept = tf.reduce_sum(tf.cast(is_free, tf.float32)) / (self.learner.num_heads - own)
+            is_pruned = is_free & (tf.cast(ranks, tf.float32) >= kept)
+            weight.assign(tf.where(is_pruned, 0.0, weight))
+            owner.assign(tf.where(is_pruned, own + 1, owner))
+        horizons.assign(tf.where(tf.one_hot(task, self.learner.num_heads) == 1, own, horizons))
+        self.has_pruned.assign(1.0)
