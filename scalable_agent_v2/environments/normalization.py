@@ -16,8 +16,10 @@ def is_normalizable(each: Input) -> bool:
     return each.kind == "vector" and each.dtype == "float32" and each.shape[0] <= MAX_NUMBERS
 
 
-def with_statistics(spec: SharedSpec, samples: Sequence[np.ndarray | None]) -> SharedSpec:
-    """Takes [N, size] samples of each input that is normalised."""
+def with_statistics(
+    spec: SharedSpec, samples: Sequence[np.ndarray | None], *, of_all: bool = False
+) -> SharedSpec:
+    """Takes [N, size] samples of each input that is normalised. `of_all` spares no number."""
 
     def measured(each: Input, values: np.ndarray | None) -> Input:
         if values is None:
@@ -25,6 +27,7 @@ def with_statistics(spec: SharedSpec, samples: Sequence[np.ndarray | None]) -> S
         mean, std = values.mean(axis=0, dtype=float), values.std(axis=0, dtype=float)
         # Standardising these as well made DQN's final policies worse on CartPole and Acrobot.
         is_fine = (np.abs(mean) <= MOST_MEAN) & (std >= LEAST_STD) & (std <= MOST_STD)
+        is_fine &= not of_all
         mean, std = np.where(is_fine, 0, mean), np.where(is_fine, 1, std)
         # A number that stood still may move in a later task. Its own size is then the best unit.
         is_constant = std <= 1e-7 * np.abs(mean) + 1e-12

@@ -20,7 +20,7 @@ class Clonex(Replay):
 
     told, task_aware = "task", "heads"
     replay_ratio: float = 0.25
-    cost: float = setting(1.0, "Weight of KL(old policy ‖ policy).", low=0, high=1e9)
+    cost: float = setting(10.0, "Weight of KL(old policy ‖ policy).", low=0, high=1e9)
 
     def build(self, learner: Learner) -> None:
         self.learner, self.old = learner, learner.copy_network()

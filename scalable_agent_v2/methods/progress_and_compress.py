@@ -20,7 +20,7 @@ class ProgressAndCompress(Ewc):
     Until then, EWC's anchors hold the knowledge base.
     """
 
-    cost: float = 1.0
+    cost: float = 10.0
     compress_share: float = setting(0.3, "Of a phase, for the distillation.", low=0, high=1)
 
     def build(self, learner: Learner) -> None:

@@ -1,6 +1,7 @@
 """--task_aware=masks: each task sees only a part of the hidden layers' matrices."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import keras
@@ -57,8 +58,8 @@ def call_masked(
 
         predicted, state = call_as(order[place])
         return place + 1, (
-            tf.nest.map_structure(lambda *pair: merged(*pair, axis=1), predicted, so_far[0]),
-            tf.nest.map_structure(lambda *pair: merged(*pair, axis=0), state, so_far[1]),
+            tf.nest.map_structure(partial(merged, axis=1), predicted, so_far[0]),
+            tf.nest.map_structure(partial(merged, axis=0), state, so_far[1]),
         )
 
     present, start = tf.cast(tf.reduce_sum(is_present), tf.int32), (1, call_as(order[0]))

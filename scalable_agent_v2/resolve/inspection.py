@@ -104,7 +104,10 @@ def with_statistics(
     """Only the first phase's tasks are played, so that nothing is known of the later ones."""
     tasks = [task_of(config, x) for x in dict.fromkeys(Schedule.of(config).phase_at(0).tasks)]
     options, copies = environment_options(config), config.environments_per_actor
-    return sampling.measured(worker(), spec, options, tasks, copies=copies, seed=config.seed)
+    of_all = (config.agent, spec.actions.kind) == ("ppo", "continuous")  # Hopper needs that.
+    return sampling.measured(
+        worker(), spec, options, tasks, copies=copies, seed=config.seed, of_all=of_all
+    )
 
 
 def _describe(

@@ -302,12 +302,19 @@ BY_AGENT: dict[str, dict[str, Any]] = {
         "max_gradient_norm": 0.5,
     },
     "ppo discrete": {"epochs": 10, "total_environment_frames": 100_000, "frames_per_task": 100_000},
-    "ppo continuous": {"epochs": 10, "unroll_length": 64, "entropy_cost": 0.0},
+    "ppo continuous": {
+        "epochs": 10,
+        "minibatches": 16,
+        "unroll_length": 64,
+        "entropy_cost": 0.0,
+        "learning_rate": 0.0005,
+        "reward_scale": 0.03,
+    },
     "ppo Pendulum-v1": {
         "total_environment_frames": 200_000,
         "discounting": 0.95,
         "learning_rate": 0.002,
-        "minibatches": 16,
+        "reward_scale": 0.1,
     },
     **{
         f"ppo {kind}": {"learning_rate": 0.00025} for kind in ("atari", "doom", "images", "procgen")

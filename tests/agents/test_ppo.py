@@ -50,7 +50,8 @@ def test_the_losses_follow_the_papers_step_by_step():
     ],
 )
 def test_it_learns(task, frames, core, least):
-    assert final_return(task, frames, agent="ppo", core=core, learning_rate=0.005, epochs=4) > least
+    settings = {"core": core, "learning_rate": 0.005, "epochs": 4, "reward_clipping": "none"}
+    assert final_return(task, frames, agent="ppo", **settings) > least
 
 
 def test_a_method_sees_each_minibatch_and_the_run_resumes():

@@ -27,9 +27,9 @@ def on_most_seeds(holds):
     return first if first == second else holds(3)
 
 
-def on_the_shortcut(method, seed):
+def on_the_shortcut(method, seed, **settings):
     """Returns both tasks' returns after the first phase, and then after the second."""
-    settings = {"normalize_observations": False, "evaluation_episodes": 200}
+    settings |= {"normalize_observations": False, "evaluation_episodes": 200}
     final_returns(method, seed, (15_000, 10_000), SHORTCUT, **settings)
     return [row["mean_return"] for row in rows("evaluation", f"{method}-{seed}")[2:]]
 
@@ -46,13 +46,25 @@ def test_the_learner_alone_learns_the_first_task_and_forgets_it():
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "method",
-    ["ewc(cost=1)", "ewc_per_task", "mas"],
+    ["ewc", "ewc_per_task", "mas", "progress_and_compress"],
 )
 def test_a_method_keeps_that_task_and_learns_the_next(method):
     """A seed whose network happens to answer the second task already says nothing."""
     runs = (on_the_shortcut(method, seed) for seed in range(1, 9))
     telling = ((kept, learned) for _, frozen, kept, learned in runs if frozen < 0.6)
     assert on_most_seeds(lambda _: (own := next(telling))[0] > 0.65 and own[1] > 0.8)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["none", "packnet", "clonex"])
+def test_heads_alone_lose_a_part_of_that_task_and_a_method_that_is_told_it_loses_nothing(method):
+    def holds(seed):
+        network = "masks" if method == "packnet" else "heads"
+        had, _, kept, learned = on_the_shortcut(method, seed, task_aware=network)
+        is_as_expected = kept < had - 0.2 if method == "none" else kept > had - 0.07
+        return is_as_expected and had > 0.65 and learned > 0.8
+
+    assert on_most_seeds(holds)
 
 
 @pytest.mark.slow

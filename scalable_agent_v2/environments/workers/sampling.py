@@ -25,6 +25,7 @@ def measured(
     *,
     copies: int,
     seed: int,
+    of_all: bool = False,
 ) -> SharedSpec:
     """Returns the spec with the statistics of these tasks, pooled."""
     random = np.random.default_rng([seed, _SAMPLING_STREAM])
@@ -44,7 +45,8 @@ def measured(
 
     for number, task in enumerate(x for x in tasks for _ in range(rounds)):
         worker.surviving(functools.partial(play, task, number))
-    return normalization.with_statistics(spec, [np.concatenate(x) if x else None for x in samples])
+    pooled = [np.concatenate(x) if x else None for x in samples]
+    return normalization.with_statistics(spec, pooled, of_all=of_all)
 
 
 def _random_actions(
