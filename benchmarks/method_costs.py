@@ -4,11 +4,11 @@ The methods take turns in one process, in the middle of a phase of Breakout.
 """
 
 import contextlib
-import statistics
 import tempfile
 import threading
 import time
 
+import numpy as np
 import psutil
 from tabulate import tabulate
 
@@ -17,7 +17,7 @@ from scalable_agent_v2.backend import startup
 from scalable_agent_v2.methods.loading import BUILT_IN
 from scalable_agent_v2.resolve.plans import make_plan
 
-ROUNDS, UPDATES = 7, 20
+ROUNDS, UPDATES = 11, 10
 TASKS = "minatar/breakout", "minatar/freeway", "minatar/space_invaders"
 
 
@@ -39,14 +39,16 @@ def main() -> None:
             next(runs[method])
         costs: dict[str, list[float]] = {method: [] for method in methods}
         for method in methods * ROUNDS:
-            for _ in range(4):  # What was under way when it last stopped has been paid for.
+            for _ in range(2):  # What was under way when it last stopped has been paid for.
                 next(runs[method])
             start = cpu_seconds()
             for _ in range(UPDATES):
                 next(runs[method])
             costs[method].append(cpu_seconds() - start)
-    plain = statistics.median(costs["none"])
-    rows = [(method, statistics.median(own) / plain) for method, own in costs.items()]
+    # A shared machine's speed drifts, so each cost is first divided by its round's median.
+    rounds = np.array(list(costs.values()))
+    relative = np.median(rounds / np.median(rounds, axis=0), axis=1)
+    rows = zip(methods, relative / relative[0], strict=True)
     print(tabulate(rows, ["method", "CPU time, over that of none"], "github", floatfmt=".2f"))
 
 

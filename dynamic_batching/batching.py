@@ -152,7 +152,8 @@ class _Server:
             for tensor, spec in zip(inputs, self._specs, strict=True):
                 tensor.set_shape(spec.shape)
             function = self._function.python_function if self._in_turn else self._function
-            outputs = function(tf.nest.pack_sequence_as(self._arguments, inputs))
+            with tf.control_dependencies([tf.group(inputs)]):  # Or variables are read too early.
+                outputs = function(tf.nest.pack_sequence_as(self._arguments, inputs))
             self._ops.dynamic_batcher_set_outputs(self._handle, tf.nest.flatten(outputs))
             return [going]
 

@@ -19,7 +19,6 @@ from scalable_agent_v2.environments.tasks import EnvironmentOptions, Task
 from scalable_agent_v2.environments.workers.graph import (
     FinishingEnvironments,
     stateless_seed,
-    step_signature,
 )
 from scalable_agent_v2.environments.workers.handle import Worker, close_all
 from scalable_agent_v2.environments.workers.process import Assignment
@@ -44,7 +43,7 @@ class Evaluator:
         count = resources.evaluators(len(self._groups))
         timeout = plan.config.environment_timeout_seconds
         self._workers = [Worker(f"evaluator {i}", timeout, stop) for i in range(count)]
-        self._environments = FinishingEnvironments(self._workers, step_signature(plan.spec, None))
+        self._environments = FinishingEnvironments(self._workers, plan.spec)
         self._in_use = [threading.Lock() for _ in self._workers]
         self._play_out = _trace_playing(policy, self._environments)
         self._background = ThreadPoolExecutor(1, "evaluation")

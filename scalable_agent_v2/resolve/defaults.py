@@ -54,7 +54,8 @@ def fill_in(config: Config, kind: str, spec: SharedSpec) -> Config:
     environments = defaults.pop("environments", None)
     torso = defaults.pop("torso", _automatic_torso(spec))
     defaults = _with_schedule(defaults, config, cycles)
-    if config.level_name in ("sequential", "simultaneous"):
+    is_of_a_list = config.level_name in ("sequential", "simultaneous") or config.shared_tasks
+    if is_of_a_list and config.learner_preset != "plain":
         defaults |= presets.FOR_A_LIST_BY_AGENT.get(f"{config.agent} {kind}", {})
     if config.learner_preset == "plain":
         defaults |= plain_learner(config.agent, kind)

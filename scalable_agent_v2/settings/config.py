@@ -121,7 +121,8 @@ class Config:
 
     learner_preset: str = option(LEARNING, choice("auto", "plain"),
         "auto, or plain: MinAtar's defaults without Muon, boredom, relative losses and their "
-        "lower entropy cost. Default: auto.", agents="impala")
+        "lower entropy cost; on lists of vector tasks, one task's entropy cost. Default: auto.",
+        agents="impala")
     seed: int = option(LEARNING, integer(0, 2**31 - 1), "Seeds weights, actions and worlds.")
     batch_size: int = option(LEARNING, integer(1, 16384),
         "Unrolls in an update; for dqn and td3, transitions.", agents="impala dqn td3")

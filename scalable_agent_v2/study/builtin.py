@@ -46,7 +46,6 @@ def _references(base: Config) -> list[Condition]:
         "evaluation_tasks": "none" if run.evaluation_tasks and not base.evaluation_tasks else None,
         "total_environment_frames": frames,
         "learning_rate_schedule": run.learning_rate_schedule,
-        "entropy_cost": run.entropy_cost,
         "evaluations_per_phase": run.evaluations_per_phase * phases,
     }
     return [

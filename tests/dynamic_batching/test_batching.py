@@ -11,6 +11,7 @@ import tensorflow as tf
 import dynamic_batching
 from dynamic_batching import batch_fn_with_options
 from dynamic_batching.library import load_ops
+from scalable_agent_v2.backend.tracing import one_thread
 
 
 def with_batch_size(x):
@@ -104,3 +105,14 @@ def test_the_op_is_clean_under_the_address_and_undefined_behaviour_sanitizers(tm
     )
     (op,) = tmp_path.glob("*/*.so")
     assert b"__asan_report" in op.read_bytes()
+
+
+@pytest.mark.parametrize("in_turn", [None, one_thread(0)], ids=["usual", "in turn"])
+def test_a_call_sees_the_variables_as_they_are_when_it_comes(in_turn):
+    weight = tf.Variable(0.0)
+    with dynamic_batching.batch_fn(lambda x: x + weight) as add:
+        add.in_turn = in_turn
+        for value in range(5):
+            weight.assign(value)
+            assert add(tf.zeros(1)).numpy() == [value]
+            time.sleep(0.02)  # The server is now waiting for the next call.

@@ -101,8 +101,10 @@ class FinishingEnvironments(GraphEnvironments):
     up to two at least, since with it one image can take thirty times as long as two.
     """
 
-    def __init__(self, workers: Sequence[Worker], signature: StepOutput) -> None:
-        super().__init__(workers, signature)
+    def __init__(self, workers: Sequence[Worker], spec: SharedSpec) -> None:
+        super().__init__(workers, step_signature(spec, None))
+        # A vector environment goes on with its finished copies, whose old actions may be illegal.
+        self._needs_all = spec.has_mask
         self._rows = [np.zeros(0, np.intp) for _ in workers]
 
     def first(self, index: int) -> StepOutput:
@@ -118,9 +120,8 @@ class FinishingEnvironments(GraphEnvironments):
     def _step_on(self, number: np.ndarray, action: np.ndarray) -> list[np.ndarray]:
         rows = self._rows[index := int(number)]
         self._advance(index, action[: len(rows)], rows)
-        places = (self.workers[index].episodes_left[rows] * (index not in self._errors)).nonzero()[
-            0
-        ]
+        owes = (self.workers[index].episodes_left[rows] > 0) & (index not in self._errors)
+        places = np.flatnonzero(owes | (self._needs_all and owes.any()))
         self._rows[index], places = rows[places], _padded(places)
         return [*(array[rows[places]] for array in self._shown(index)), places]
 
