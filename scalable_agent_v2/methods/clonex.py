@@ -24,17 +24,16 @@ class Clonex(Replay):
 
     def build(self, learner: Learner) -> None:
         self.learner, self.old = learner, learner.copy_network()
-        self.task, self.updates = (tf.Variable(0, dtype=tf.int64, trainable=False) for _ in "12")
-        self.has_head, self.rewards = (
-            tf.Variable(tf.zeros(learner.num_heads), trainable=False) for _ in "12"
-        )
+        self.task = tf.Variable(0, dtype=tf.int64, trainable=False)
+        self.updates = tf.Variable(0, dtype=tf.int64, trainable=False)  # In this phase.
+        self.has_head = tf.Variable(tf.zeros(learner.num_heads), trainable=False)  # By task.
+        self.rewards = tf.Variable(tf.zeros(learner.num_heads), trainable=False)  # By trial.
 
     def prepare(self, batch: Batch) -> Batch:
         rows = self.learner.replay_rows(batch)
         old = self.old.predict(batch.select(rows)).policy
-        return batch._replace(
-            cloning_target=tf.concat([batch.cloning_target[:, : rows.start], old], 1)
-        )
+        target = tf.concat([batch.cloning_target[:, : rows.start], old], axis=1)
+        return batch._replace(cloning_target=target)
 
     def losses(self, batch: Batch, predicted: Predictions, terms: Terms) -> Terms:
         is_other = tf.cast(self.learner.tasks_of(batch), tf.int64) != self.task
@@ -65,21 +64,23 @@ class Clonex(Replay):
         own = tf.one_hot(clock.task, heads)
         order = tf.argsort(-(2 * own + self.has_head), stable=True)
         count = 1 + tf.cast(tf.reduce_sum(self.has_head), tf.int64)
-        length = tf.clip_by_value(
-            (self.updates + clock.updates_left) // 4 // count, 1, _LONGEST_TRIAL
-        )
+        in_phase = self.updates + clock.updates_left
+        length = tf.clip_by_value(in_phase // 4 // count, 1, _LONGEST_TRIAL)
         counts = self.updates % length >= length // 2  # Before that, actors had the last head.
         trial = tf.one_hot(self.updates // length, heads)
         self.rewards.assign_add(trial * tf.where(counts, reward, 0.0))
         is_over = (done // length >= count) | (count == 1)
         was_tried = tf.range(heads, dtype=tf.int64) < count
         best = tf.argmax(tf.where(was_tried, self.rewards, -float("inf")))
-        chosen = tf.gather(order, tf.where(is_over, best, done // length))
-        pairs = zip(self.learner.named_weights.items(), self.old.weights, strict=True)
-        for weight, old in (
-            (w, old) for (name, w), old in pairs if name.startswith("policy_head/")
-        ):
-            now, then = (tf.reshape(x, [-1, heads, x.shape[-1] // heads]) for x in (weight, old))
-            new = tf.where(own[:, None] == 1, tf.gather(then, [chosen], axis=1), now)
-            weight.assign(tf.reshape(new, weight.shape))
+        self._take_head(tf.gather(order, tf.where(is_over, best, done // length)), own)
         self.has_head.assign_add(own * tf.cast(is_over, tf.float32))
+
+    def _take_head(self, chosen: tf.Tensor, own: tf.Tensor) -> None:
+        """Copies a task's old policy head into that of the task that `own` marks."""
+        heads, named = self.learner.num_heads, self.learner.named_weights.items()
+        for (name, weight), old in zip(named, self.old.weights, strict=True):
+            if name.startswith("policy_head/"):
+                shape = [-1, heads, weight.shape[-1] // heads]
+                taken = tf.gather(tf.reshape(old, shape), [chosen], axis=1)
+                new = tf.where(own[:, None] == 1, taken, tf.reshape(weight, shape))
+                weight.assign(tf.reshape(new, weight.shape))

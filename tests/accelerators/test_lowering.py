@@ -71,9 +71,8 @@ def assert_lowers_for_a_gpu_with_constant_weights(function, arguments):
 def test_an_actor_critics_update_lowers(given, settings):
     learner, batch, clock = fixed_learner(given, **settings)
     assert_lowers(learner.update, (batch, np.float32(0.1), clock))
-    if (
-        learner.config.core != "lstm" and "mas" not in learner.config.method
-    ):  # TensorFlow cannot freeze the gradient of its loops.
+    config = learner.config  # TensorFlow cannot freeze the gradient of its loops.
+    if config.core != "lstm" and "mas" not in config.method and config.task_aware != "masks":
         assert_lowers_for_a_gpu_with_constant_weights(learner.gradients, (batch, clock))
 
 
