@@ -107,10 +107,8 @@ class SharedSpec:
         return next((i for i, each in enumerate(self.inputs) if each.kind == "task"), None)
 
     def with_task_input(self, numbers: Mapping[str, int]) -> "SharedSpec":
-        told, place = (
-            Input("task", (1,), "int32", classes=max(numbers.values()) + 1),
-            len(self.observed),
-        )
+        told = Input("task", (1,), "int32", classes=max(numbers.values()) + 1)
+        place = len(self.observed)
         tasks = {x: dataclasses.replace(own, number=numbers[x]) for x, own in self.tasks.items()}
         return SharedSpec((*self.inputs[:place], told, *self.inputs[place:]), self.actions, tasks)
 

@@ -28,15 +28,7 @@ _NAMES = """
     gan_data best_episode goal best_episode_returns evaluations_per_phase evaluation_episodes
     test_num_episodes max_episode_frames num_actors environments_per_actor deterministic precision
 """
-_CAME_LATER: tuple[str, ...] = (
-    "epochs",
-    "info_keys",
-    "task_names",
-    "branch_from",
-    "checkpoint",
-    "keep",
-)
-_CAME_LATER += ("task_aware",)
+_CAME_LATER = "epochs info_keys task_names branch_from checkpoint keep task_aware"
 _UNSET_IF_OFF = ("absent_cloning_cost", "relative_losses", "boredom_noise")
 _ANCHOR_LEARNER = {
     "relative_losses": True,
@@ -95,7 +87,7 @@ def could_have_run(settings: dict[str, Any]) -> bool:
     is_off = all(settings.get(name) in (None, off) for name, off in former.items())
     is_spelled = all(call.name in SPELLED_BY_FLAGS for call in read_methods(settings["method"]))
     has_ewc_flags = settings["agent"] == "impala" or settings["method"] == "none"
-    return is_off and is_spelled and has_ewc_flags and not {*_CAME_LATER} & {*settings}
+    return is_off and is_spelled and has_ewc_flags and not {*_CAME_LATER.split()} & {*settings}
 
 
 def hashed_settings(settings: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:

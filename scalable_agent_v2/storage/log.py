@@ -35,7 +35,8 @@ class RunLog:
         restart = event_pb2.SessionLog(status=event_pb2.SessionLog.START)
         self._event(start_frame + bool(kept), session_log=restart)  # TensorBoard drops later steps.
         self._suite_returns: dict[str, list[float]] = collections.defaultdict(list)
-        self._held: list[tuple[dict[str, Any], dict[str, float]]] | None = None
+        self._held: list[tuple[dict[str, Any], dict[str, float]]] = []
+        self._is_holding = False
 
     def training(
         self,
@@ -60,19 +61,17 @@ class RunLog:
         for task, own in by_task.items():
             scalars[f"{task}/episode_return"] = returns[task]
             scalars[f"{task}/episode_frames"] = statistics.fmean(e.frames for e in own)
-        if self._held is None:
-            self._write([row])
-            self._scalars(frames, scalars)
-        else:
-            self._held.append((row, scalars))
+        self._held.append((row, scalars))
+        if not self._is_holding:
+            self.release()
         return row
 
     def hold(self) -> None:
         """The log is in order of frames, so training's rows wait while an evaluation plays."""
-        self._held = []
+        self._is_holding = True
 
     def release(self) -> None:
-        held, self._held = self._held or [], None
+        held, self._held, self._is_holding = self._held, [], False
         for row, scalars in held:
             self._write([row])
             self._scalars(row["frames"], scalars)
