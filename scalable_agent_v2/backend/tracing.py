@@ -8,6 +8,8 @@ from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.eager import context
+from tensorflow.python.framework.constant_op import convert_to_eager_tensor
+from tensorflow.python.ops.gen_dataset_ops import iterator_get_next
 
 from scalable_agent_v2.backend import startup
 
@@ -41,6 +43,21 @@ def trace(
     return call
 
 
+def elements_of(dataset: tf.data.Dataset) -> Iterator[Any]:
+    """As `iter`, for nests of tuples. That checks each element in Python, which holds up actors."""
+    iterator, pack = iter(dataset), _packer(dataset.element_spec)
+    specs = tf.nest.flatten(dataset.element_spec)
+    kinds = {"output_types": [x.dtype for x in specs], "output_shapes": [x.shape for x in specs]}
+
+    def element() -> Any:
+        try:
+            return pack(iter(iterator_get_next(iterator._iterator_resource, **kinds)))
+        except tf.errors.OutOfRangeError:
+            raise StopIteration from None
+
+    return iter(element, object())  # Unlike a generator, it goes on after an error.
+
+
 def one_thread(held_threads: int) -> Callable[[], Any] | None:
     """Returns a context for tracing and calling in turn, or None where `trace` would not."""
     pool = tf.config.threading.get_inter_op_parallelism_threads()
@@ -51,7 +68,16 @@ def one_thread(held_threads: int) -> Callable[[], Any] | None:
 
 
 def _as_tensor(value: Any, dtype: tf.DType) -> tf.Tensor:
-    return value if isinstance(value, tf.Tensor) else tf.convert_to_tensor(value, dtype)
+    if isinstance(value, tf.Tensor):
+        return value
+    return convert_to_eager_tensor(value, context.context(), dtype)  # Skips a costly dispatch.
+
+
+def _packer(nest: Any) -> Callable[[Iterator[tf.Tensor]], Any]:
+    if not isinstance(nest, tuple):
+        return next
+    parts, make = list(map(_packer, nest)), getattr(nest, "_make", tuple)
+    return lambda tensors: make([part(tensors) for part in parts])
 
 
 def _in_turn_options() -> context.FunctionCallOptions:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from scalable_agent_v2.backend.tracing import elements_of
 from scalable_agent_v2.cluster.layout import Host
 from scalable_agent_v2.errors import RunError
 from scalable_agent_v2.replay.codec import UnrollCodec
@@ -58,7 +59,7 @@ class Mixer:
             .with_options(options)
         )
         ahead = tf.data.experimental.prefetch_to_device(device, 1)
-        self._batches = iter(dataset.apply(ahead) if device else dataset.prefetch(1))
+        self._batches = elements_of(dataset.apply(ahead) if device else dataset.prefetch(1))
 
     def put(self, update: int, fresh: Unrolls) -> None:
         self._waiting.put((update, fresh))
