@@ -1,9 +1,12 @@
-"""CPU time of the default run's training with each method: python -m benchmarks.method_costs
+"""CPU time of the default run's training with each method.
+
+Run it as: python -m benchmarks.method_costs [METHOD ...]
 
 The methods take turns in one process, in the middle of a phase of Breakout.
 """
 
 import contextlib
+import sys
 import tempfile
 import threading
 import time
@@ -26,7 +29,7 @@ def cpu_seconds() -> float:
 
 
 def main() -> None:
-    methods = "none", *BUILT_IN
+    methods = "none", *(sys.argv[1:] or BUILT_IN)
     startup.start_tensorflow(parallel_ops=len(methods) + 4)
     impala, runs = agents.module_of("impala"), {}
     with contextlib.ExitStack() as stack:

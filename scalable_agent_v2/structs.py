@@ -10,6 +10,7 @@ from scalable_agent_v2.lazy import tf
 Items = Mapping[str, Mapping[str, Any]]  # Groups of named variables, as a checkpoint holds them.
 SUCCESS = "success_rate"
 HEADS = ("policy_head/", "baseline_head/")  # How the names of their weights begin.
+MODULES = "modules"  # How the names of their variables begin.
 Array = Any  # A NumPy array or a tensor, depending on the side of the graph.
 
 

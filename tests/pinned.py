@@ -57,7 +57,7 @@ def fixed_learner(given=None, **settings):
 
 def fix_state(learner):
     state = {name: list(group.values()) for name, group in learner.hooks.state.items()}
-    assign_noise(learner.policy.variables, 1)
+    assign_noise(learner.policy.live_variables, 1)
     assign_noise(learner.target.variables if learner.target else (), 2)
     assign_noise(state.get("method/teacher", ()), 3)
     assign_noise(state.get("method/ewc", ()), 5, absolute=True)

@@ -30,7 +30,7 @@ FLAGS = """
     environment_timeout_seconds strategy job_name task learner_address tls_certificate tls_key
     method learner_preset shared_tasks task_names normalize_observations log_std_rate info_keys
     branch_from checkpoint keep muon_step muon_weight_decay muon_matrices
-    epochs minibatches clip_range gae_lambda task_aware
+    epochs minibatches clip_range gae_lambda task_aware num_modules
 """
 VTRACE = "discounts rewards values bootstrap_value clip_rho_threshold clip_pg_rho_threshold"
 ARGUMENTS = {
@@ -112,6 +112,7 @@ def test_methods_keep_their_names_and_settings():
     promised |= {"shrink_and_perturb": "period share", "keep_recent": "", "keep_rewarded": ""}
     promised |= {"packnet": "retraining_share", "clonex": f"{replay} cost"}
     promised |= {"progress_and_compress": "cost decay compress_share"}
+    promised |= {"modules": "tolerance patience tau"}
     for name, settings in promised.items():
         assert BUILT_IN[name] is getattr(methods, name.title().replace("_", ""))
         assert {*settings.split()} <= settings_of(BUILT_IN[name]).keys()
@@ -124,7 +125,8 @@ def test_hooks_keep_getting_what_the_docs_list():
         (view, "weights named_weights num_features predict distribution copy_network"),
         (view, "replay_rows reset_optimizer own_loss random_weights hidden_layers activations"),
         (view, "num_heads tasks_of"),
-        (type(view), "task_masks"),
+        (type(view), "task_masks modules"),
+        (methods.ModuleStore, "num_used starts_in likeliest add_starts store load"),
         (methods.TaskMasks, "owners horizons"),
         (view.copy_network(), "weights predict"),
         (batch, "unrolls ages cloning_target seeds is_replayed select take"),

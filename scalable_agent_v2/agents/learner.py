@@ -37,7 +37,7 @@ class Learner:
         self.target: ActorCritic | None = None
         if not self._is_on_policy and (config.target_update_period > 1 or config.target_tau < 1):
             self.target = policy.copy()
-            pair = self.target.variables, policy.variables
+            pair = self.target.variables, policy.live_variables
             period, tau = config.target_update_period, config.target_tau
             self._update_target = periodic_target_update(*pair, period, tau)
             calls = self._update_target.calls

@@ -8,6 +8,7 @@ import tensorflow as tf
 from scalable_agent_v2.networks import hidden_layers, layers
 from scalable_agent_v2.networks.actor_critic import ActorCritic
 from scalable_agent_v2.networks.distributions import action_distribution
+from scalable_agent_v2.networks.modules import ModuleStore
 from scalable_agent_v2.networks.optimizers import Optimizer
 from scalable_agent_v2.replay.ratio import most_replayed
 from scalable_agent_v2.structs import Batch, HiddenLayer, Predictions, TaskMasks
@@ -32,6 +33,12 @@ class LearnerView:
         if self._policy.task_masks is None:
             raise ValueError('for task_masks, declare `task_aware = "masks"` in the class.')
         return self._policy.task_masks
+
+    @property
+    def modules(self) -> ModuleStore:
+        if self._policy.modules is None:
+            raise ValueError("for modules, declare `num_modules` in the class.")
+        return self._policy.modules
 
     def tasks_of(self, batch: Batch) -> tf.Tensor:
         return self._policy.tasks_of(batch.unrolls.env_outputs)

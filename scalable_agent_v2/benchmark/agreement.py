@@ -71,7 +71,7 @@ class Trial:
         self.found = {"inference": self._act(policy)}
         learn = self._learn_off_policy if plan.config.replay else self._learn
         norms, variables = learn(policy)
-        change = _flat(variables) - _flat(self._start)
+        change = _flat(variables) - _flat(self._start[: len(variables)])  # Modules come last.
         self.found |= {"gradient's norm": np.array(norms), "weights' change": change}
         self.found["step's length"] = np.array([np.linalg.norm(change)])
 
@@ -80,7 +80,7 @@ class Trial:
         step = tf.nest.map_structure(lambda field: field[0], steps)
         if self._plan.config.agent == "impala":
             acting = ActingNetwork(self._plan)
-            update_target_variables(acting.policy.variables, policy.variables)
+            update_target_variables(acting.policy.variables, policy.live_variables)
             infer = trace(lambda *inputs: acting.infer(*inputs)[0], step, state)
         else:
             act = devices.acting(policy.act)
@@ -92,7 +92,7 @@ class Trial:
     def _learn(self, policy: Any) -> tuple[list[float], Any]:
         config, strategy = self._plan.config, strategy_of(self._plan.config)
         with strategy.scope() if strategy else contextlib.nullcontext():
-            learner = Learner(self._plan, policy.copy(), strategy)
+            learner = Learner(self._plan, policy.copy(with_modules=True), strategy)
         host, rate = this_host(config), np.float32(config.learning_rate)
         with tf.device(devices.HOST):
             batches = [each.select(slice(host.number, None, host.of)) for each in self._batches]
@@ -101,7 +101,7 @@ class Trial:
         norms = [float(learn(each, rate, clock)["gradient_norm"]) for each in batches]
         samples = self._batches[0].cloning_target.shape[:2].num_elements()
         self._timed["Learning"] = lambda: learn(batches[0], 0 * rate, clock), samples
-        return norms, learner.policy.variables
+        return norms, learner.policy.live_variables
 
     def _learn_off_policy(self, policy: Any) -> tuple[list[float], Any]:
         """Until their first update they play at random, so one seed gives them the same data."""

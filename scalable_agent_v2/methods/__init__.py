@@ -11,9 +11,10 @@ from scalable_agent_v2.methods.keeping import KeepRecent, KeepRewarded
 from scalable_agent_v2.methods.l2 import L2
 from scalable_agent_v2.methods.l2_init import L2Init
 from scalable_agent_v2.methods.mas import Mas
+from scalable_agent_v2.methods.modules import Modules
 from scalable_agent_v2.methods.packnet import Packnet
 from scalable_agent_v2.methods.progress_and_compress import ProgressAndCompress
-from scalable_agent_v2.methods.protocol import Learner, Method, Network, setting
+from scalable_agent_v2.methods.protocol import Learner, Method, ModuleStore, Network, setting
 from scalable_agent_v2.methods.redo import Redo
 from scalable_agent_v2.methods.replay import Replay
 from scalable_agent_v2.methods.reset import Reset
@@ -39,6 +40,8 @@ __all__ = [
     "Learner",
     "Mas",
     "Method",
+    "ModuleStore",
+    "Modules",
     "Network",
     "Packnet",
     "Predictions",

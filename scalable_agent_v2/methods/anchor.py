@@ -1,4 +1,4 @@
-"""Anchor, the default on a sequence of MinAtar's games. See docs/anchor.md."""
+"""Anchor: CLEAR with another rule for cloning. See docs/methods.md."""
 
 from collections.abc import Sequence
 

@@ -22,8 +22,8 @@ from scalable_agent_v2.methods.replay import Replay
 from scalable_agent_v2.settings.method_text import NONE
 
 _IN_ORDER = """
-    Replay Clear Teacher AbsentCloning Anchor Agem KeepRecent KeepRewarded Ewc EwcPerTask Mas L2
-    ProgressAndCompress Packnet Clonex L2Init ShrinkAndPerturb Redo Reset
+    Modules Replay Clear Teacher AbsentCloning Anchor Agem KeepRecent KeepRewarded Ewc EwcPerTask
+    Mas L2 ProgressAndCompress Packnet Clonex L2Init ShrinkAndPerturb Redo Reset
 """
 BUILT_IN: dict[str, type[Method]] = {
     name_of(kind): kind for kind in map(vars(built_in).__getitem__, _IN_ORDER.split())

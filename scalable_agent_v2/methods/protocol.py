@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     import numpy as np
     import tensorflow as tf
 
-__all__ = ["Learner", "Method", "Network", "setting"]
+__all__ = ["Learner", "Method", "ModuleStore", "Network", "setting"]
 
 Terms = dict[str, "tf.Tensor"]
 Statistics = dict[str, Any]  # Tensors, or lists of them.
@@ -30,6 +30,37 @@ class Network(Protocol):
     def predict(self, batch: Batch) -> Predictions: ...
 
 
+class ModuleStore(Protocol):
+    """Sets of weights. The learner trains the live one; in evaluation, a start chooses one.
+
+    A start is an episode's first observation, as a vector of the network's `num_inputs` inputs.
+    """
+
+    size: int
+    num_inputs: int
+    live: tf.Variable  # An int64 below `size`.
+    counts: tf.Variable  # [size], the starts that each has been given.
+
+    @property
+    def num_used(self) -> tf.Tensor:
+        """How many have been given a start."""
+
+    def starts_in(self, batch: Batch) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns each unroll's earliest start, [B, num_inputs], and whether it has one, [B]."""
+
+    def likeliest(self, starts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns each start's module, and its distance from there over the usual distance."""
+
+    def add_starts(self, count: tf.Tensor, sums: tf.Tensor, squares: tf.Tensor) -> None:
+        """Gives the live module `count` starts, by their sums and the sums of their squares."""
+
+    def store(self, rate: Any = 1.0) -> None:
+        """Moves the live module's stored weights toward the learner's. Evaluation plays those."""
+
+    def load(self, module: tf.Tensor) -> None:
+        """Makes a module live, and gives the learner its stored weights."""
+
+
 class Learner(Network, Protocol):
     """What a method may use of the learner. As a `Network`, it is the one that is trained."""
 
@@ -40,6 +71,10 @@ class Learner(Network, Protocol):
     @property
     def task_masks(self) -> TaskMasks:
         """A method that declares `task_aware = "masks"` may assign to these."""
+
+    @property
+    def modules(self) -> ModuleStore:
+        """For a method that declares `num_modules`."""
 
     def tasks_of(self, batch: Batch) -> tf.Tensor:
         """Returns each row's task, as `clock.task` counts them, if the network is task-aware."""
@@ -79,6 +114,7 @@ class Method:
 
     told: ClassVar[Literal["nothing", "boundaries", "task"]] = "nothing"
     task_aware: ClassVar[Literal["heads", "masks"] | None] = None  # The network that it needs.
+    num_modules: ClassVar[int] = 0  # That it needs room for, unless --num_modules is given.
     needs: ClassVar[tuple[type[Method], ...]] = ()  # Each is added if it was not chosen.
 
     def __init_subclass__(cls, **options: Any) -> None:

@@ -9,6 +9,7 @@ import tensorflow as tf
 from scalable_agent_v2.environments.spaces import SharedSpec
 from scalable_agent_v2.environments.workers.graph import blank_step, step_signature, with_rows
 from scalable_agent_v2.networks import distributions, layers, naming, task_masks
+from scalable_agent_v2.networks.modules import ModuleStore
 from scalable_agent_v2.settings.config import Config
 from scalable_agent_v2.structs import (
     ActorOutput,
@@ -75,6 +76,7 @@ class ActorCritic:
         self._config, self._spec, self.actions = config, spec, spec.actions
         self.network = Network(config, spec)
         self.task_masks: TaskMasks | None = None
+        self.modules: ModuleStore | None = None
         self.infer(blank_step(spec, 2), self.initial_state(2))  # Creates the variables.
         self.variables = layers.variables_of(self.network)
         self.named_variables = naming.name_variables(self.network, self.variables)
@@ -85,6 +87,12 @@ class ActorCritic:
             self.task_masks = task_masks.make_masks(self.network, self.named_weights, heads)
             self.named_variables |= task_masks.named_variables(self.task_masks)
             self.variables = list(self.named_variables.values())
+        self.live_variables = self.variables  # All but the stored modules, which come last.
+        if size := config.num_modules:
+            example = blank_step(spec, 2).observation
+            self.modules = ModuleStore(self.network, self.named_weights, size, example)
+            self.named_variables |= self.modules.named_variables
+            self.variables = list(self.named_variables.values())
         # Of each untrained weight: its one value if it has only one, and its deviation.
         values = (weight.numpy() for weight in self.weights)
         self.first_scales = [(0.0 if x.std() else float(x.mean()), float(x.std())) for x in values]
@@ -93,9 +101,10 @@ class ActorCritic:
     def num_features(self) -> int:
         return int(self.network.encoder(blank_step(self._spec, 2).observation).shape[-1])
 
-    def copy(self) -> "ActorCritic":
-        other = ActorCritic(self._config, self._spec)
-        update_target_variables(other.variables, self.variables)
+    def copy(self, *, with_modules: bool = False) -> "ActorCritic":
+        config = self._config if with_modules else self._config.changed(num_modules=None)
+        other = ActorCritic(config, self._spec)
+        update_target_variables(other.variables, self.variables[: len(other.variables)])
         other.first_scales = self.first_scales
         return other
 
@@ -108,10 +117,18 @@ class ActorCritic:
     def act(self, step: StepOutput, state: Any, seed: tf.Tensor) -> tuple[AgentOutput, Any]:
         return self.choose(self.infer(step, state), seed)
 
-    def infer(self, step: StepOutput, state: Any) -> tuple[tf.Tensor, tf.Tensor, Any]:
-        """The half of `act` that has weights and no chance, so its rows can be batched freely."""
+    def infer(
+        self, step: StepOutput, state: Any, modules: tf.Tensor | None = None
+    ) -> tuple[tf.Tensor, tf.Tensor, Any]:
+        """The half of `act` that has weights and no chance, so its rows can be batched freely.
+
+        `modules` names one for each row. Without it, the live one answers.
+        """
         steps = tf.nest.map_structure(lambda field: tf.expand_dims(field, 0), step)
-        predicted, core_state = self._call(steps, state[0][None] if state else None, state[1:])
+        call: Any = self._call
+        if self.modules is not None and modules is not None:
+            call = functools.partial(self.modules.call, modules)
+        predicted, core_state = call(steps, state[0][None] if state else None, state[1:])
         return _as_rows(predicted.policy), _as_rows(predicted.baseline), tuple(core_state)
 
     def choose(self, inferred: Any, seed: tf.Tensor) -> tuple[AgentOutput, Any]:

@@ -151,7 +151,9 @@ class Encoder(layers.Layer):
             if spec and spec.dtype == "uint8" and self._slope is not None and fused.is_usable():
                 features.append(fused.features(torso, values, *self._scaling(spec), self._slope))
             else:
-                features.append(tf.cast(torso(self._prepared(values, spec)), tf.float32))
+                features.append(
+                    tf.cast(torso(self._prepared(values, spec, self._precision)), tf.float32)
+                )
         return tf.concat(features, axis=-1)
 
     def torsos_and_inputs(
@@ -159,7 +161,12 @@ class Encoder(layers.Layer):
     ) -> Iterator[tuple[Any, tf.Tensor]]:
         """In the order of their features."""
         for torso, values, spec in self._routed(observation):
-            yield torso, self._prepared(values, spec)
+            yield torso, self._prepared(values, spec, self._precision)
+
+    def inputs_of_torsos(self, observation: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+        """In float32, whatever the torsos compute in."""
+        inputs = (self._prepared(x, spec, "float32") for _, x, spec in self._routed(observation))
+        return [tf.cast(each, tf.float32) for each in inputs]
 
     def _routed(
         self, observation: Sequence[tf.Tensor]
@@ -188,11 +195,11 @@ class Encoder(layers.Layer):
         """Returns what its values are multiplied by, and what is then added."""
         return 1 / (image.scale * self._pixel_std), -(self._pixel_mean or 0.0) / self._pixel_std
 
-    def _prepared(self, values: tf.Tensor, image: Input | None) -> tf.Tensor:
+    def _prepared(self, values: tf.Tensor, image: Input | None, dtype: str) -> tf.Tensor:
         if image is None:
             return values
         scale, shift = self._scaling(image)
-        values = _scaled(values, scale, self._precision)
+        values = _scaled(values, scale, dtype)
         return values + shift if shift else values
 
     def torsos_and_widths(self) -> list[tuple[Any, int]]:

@@ -39,6 +39,7 @@ def inherit(given: Config) -> tuple[Config, points.SavedPoint]:
     if point.replay == parent.path and parent.is_in_use():
         raise ConfigError(f"{parent.path} is being trained. Stop it, or name a kept --checkpoint.")
     fixed = [*NETWORK_SETTINGS.split(), *_of_group(TASKS), *_of_group(GENERATIVE)]
+    fixed += ["num_modules"] * bool(theirs.num_modules)
     fixed += ["muon_matrices"] * (theirs.optimizer == "muon")
     _refuse_changes(given, theirs, [*fixed, *_SHAPE_TRANSITIONS.split() * bool(theirs.replay)])
     dropped = [*_NOT_INHERITED, *_of_group(CLUSTER)]

@@ -53,6 +53,7 @@ def refuse_unused(given: Config, config: Config, spec: SharedSpec) -> None:
             "--level_name=sequential or simultaneous; for one task, --total_environment_frames",
         ),
         "probe_task": (config.level_name == "sequential", "--level_name=sequential"),
+        "num_modules": (config.num_modules, "--method=modules"),
         "probe_after_phases": (config.probe_task, "--probe_task"),
         "boredom_noise": (spec.actions.kind != "continuous", "a task with discrete actions"),
         "log_std_rate": (spec.actions.kind == "continuous", "a task with continuous actions"),

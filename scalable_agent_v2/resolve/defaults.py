@@ -109,7 +109,7 @@ def plain_learner(agent: str, kind: str | None) -> dict[str, Any]:
     """Returns what --learner_preset=plain changes."""
     if (agent, kind) != ("impala", "minatar"):
         return {}
-    names = "optimizer", "entropy_cost", "relative_losses", "boredom_noise"
+    names = "discounting", "optimizer", "entropy_cost", "relative_losses", "boredom_noise"
     return {name: (presets.COMMON | presets.BY_KIND["minatar"])[name] for name in names}
 
 

@@ -31,6 +31,7 @@ _NAMES = """
 _CAME_LATER = "epochs info_keys task_names branch_from checkpoint keep task_aware"
 _UNSET_IF_OFF = ("absent_cloning_cost", "relative_losses", "boredom_noise")
 _ANCHOR_LEARNER = {
+    "discounting": 0.97,
     "relative_losses": True,
     "boredom_noise": 2.0,
     "optimizer": "muon",
@@ -74,6 +75,9 @@ def former_defaults(given: Config, resolved: Config) -> dict[str, Any]:
         kind or resolved.pixel_std or resolved.log_std_rate
     ):
         former["entropy_cost"] = 0.001
+    if resolved.num_modules and not given.method:
+        anchor = given.changed(method="anchor", num_modules=None).with_defaults(resolved.given())
+        former |= {"method": methods.with_methods(anchor, kind)[0].method, "num_modules": None}
     if former.get("optimizer", "muon") != "muon" and not given.optimizer:
         former |= dict.fromkeys([*MUON_OF_FORMAT1, "muon_matrices"])
     elif resolved.muon_matrices:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from scalable_agent_v2.errors import ConfigError
-from scalable_agent_v2.methods import Anchor, Method, Replay, Teacher, loading
+from scalable_agent_v2.methods import Anchor, Method, Modules, Replay, Teacher, loading
 from scalable_agent_v2.methods.protocol import name_of, values_of
 from scalable_agent_v2.settings.calls import Call
 from scalable_agent_v2.settings.config import Config, as_typed
@@ -40,7 +40,9 @@ def with_methods(config: Config, kind: str) -> tuple[Config, tuple[Method, ...]]
             f"--agent={config.agent} takes no --method, which is for impala, ppo and a2c. "
             "Its memory is chosen by --replay."
         )
-    if config.method is None:
+    if is_left_to_modules(config, kind):
+        choices = choose(name_of(Modules), {})
+    elif config.method is None:
         choices = choose(method_of(older_defaults(config, kind) | flags), {})
         _refuse_flags_without_effect(flags, choices)
     else:
@@ -51,7 +53,7 @@ def with_methods(config: Config, kind: str) -> tuple[Config, tuple[Method, ...]]
     loading.refuse_misfits(methods)
     for method in methods:
         _refuse_misfit(method, config, unroll)
-    return config.changed(method=text, **dict.fromkeys(flags)), methods
+    return _with_modules(config.changed(method=text, **dict.fromkeys(flags)), methods), methods
 
 
 def with_needed_network(config: Config) -> Config:
@@ -123,6 +125,26 @@ def is_left_to_anchor(config: Config, kind: str) -> bool:
         and config.replay_ratio not in (0, 1)
         and (config.method, config.teacher_tau, config.policy_cloning_cost) == (None, None, None)
     )
+
+
+def is_left_to_modules(config: Config, kind: str) -> bool:
+    """A flag of Anchor's still means Anchor. So does a torso that modules may not fit."""
+    fits = ":" not in config.torso and config.task_aware != "masks"
+    return is_left_to_anchor(config, kind) and not config.method_flags() and fits
+
+
+def _with_modules(config: Config, methods: tuple[Method, ...]) -> Config:
+    """A network has modules only while a method tends them."""
+    if not (needed := max((method.num_modules for method in methods), default=0)):
+        return config.changed(num_modules=None)
+    if config.task_aware == "masks":
+        raise ConfigError("A network has modules or --task_aware=masks. Leave out one method.")
+    if config.level_name in ("simultaneous", "dmlab30"):
+        raise ConfigError(
+            f"One module is trained at a time, and {config.level_name} plays all tasks at once. "
+            "Choose --level_name=sequential, or another --method."
+        )
+    return config.with_defaults({"num_modules": needed})
 
 
 def _refuse_flags_without_effect(flags: Mapping[str, Any], choices: list[Choice]) -> None:

@@ -207,6 +207,7 @@ def _with_source_network(
             f"--init_from={source.path} needs --task_aware={settings.task_aware or 'none'}, and "
             "with a task-aware network the same tasks in the same order."
         )
-    inherited = {name: getattr(settings, name) for name in (*ADDED_SINCE_FORMAT1, "hidden_size")}
+    names = *ADDED_SINCE_FORMAT1, "hidden_size", "num_modules"
+    inherited = {name: getattr(settings, name) for name in names}
     inputs = (*theirs.observed, *spec.inputs[len(spec.observed) :])
     return config.with_defaults(inherited), dataclasses.replace(spec, inputs=inputs)

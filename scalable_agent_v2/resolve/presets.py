@@ -228,7 +228,8 @@ _DQN_ON_IMAGES: dict[str, Any] = {
 }
 # On top of the kind's: by agent, then by agent and kind, then by agent and task.
 BY_AGENT: dict[str, dict[str, Any]] = {
-    "impala minatar": {  # See docs/anchor.md.
+    "impala minatar": {  # See docs/agents.md.
+        "discounting": 0.98,
         "optimizer": "muon",
         "entropy_cost": 0.003,
         "relative_losses": True,

@@ -9,6 +9,7 @@ import tensorflow as tf
 from scalable_agent_v2 import agents
 from scalable_agent_v2.acting.evaluation import Evaluation, Evaluator
 from scalable_agent_v2.backend import devices
+from scalable_agent_v2.networks import routing
 from scalable_agent_v2.resolve.plans import Plan
 from scalable_agent_v2.storage import checkpoints, points
 from scalable_agent_v2.storage.log import RunLog
@@ -24,7 +25,8 @@ class Evaluations:
         if plan.config.evaluations_per_phase:
             with tf.device(devices.for_acting()):
                 module = agents.module_of(plan.config.agent)
-                self._copy = module.make_policy(devices.for_acting_alone(plan.config), plan.spec)
+                config = devices.for_acting_alone(plan.config)
+                self._copy = routing.for_playing(module.make_policy(config, plan.spec))
             self._evaluator = Evaluator(plan, plan.options, self._copy, stop)
             self.close = self._evaluator.close
         # Goes by the log, so that an evaluation which was cut short is made again on resume.

@@ -18,7 +18,7 @@ from scalable_agent_v2.backend.signals import StopRequest, stop_on_signals
 from scalable_agent_v2.cluster import hardware
 from scalable_agent_v2.cluster.hosts import Hosts, Order
 from scalable_agent_v2.errors import ConfigError, MethodError, RunError, Stopped, TaskError
-from scalable_agent_v2.networks import optimizers
+from scalable_agent_v2.networks import optimizers, routing
 from scalable_agent_v2.report import measures
 from scalable_agent_v2.resolve.plans import Plan
 from scalable_agent_v2.run import states
@@ -220,6 +220,8 @@ class _Loop:
             "frames": self.frames,
             "seconds": round(seconds, 3),
             "frames_per_second": round(self.frames / max(seconds, 1e-3), 1),
+            "parameters": routing.num_parameters(self._policy),
+            "state_bytes": plan.folder.state_bytes(),
             "finished": is_finished,
             "logdir": str(plan.folder.path),
             "seconds_spent": {k: round(v, 3) for k, v in self._seconds_spent.items()},

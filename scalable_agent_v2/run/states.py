@@ -24,7 +24,13 @@ def load_first_weights(plan: Plan, policy: Policy) -> None:
     config = plan.config
     if (source := config.init_from or config.branch_from) and not plan.folder.saved_frames():
         checkpoint = str(plan.branched_at) if config.branch_from else config.checkpoint
-        checkpoints.restore_policy(RunFolder(Path(source)), policy, checkpoint)
+        checkpoints.restore_policy(folder := RunFolder(Path(source)), policy, checkpoint)
+        if folder.read_config().num_modules and not config.num_modules:
+            _log.warning(
+                "%s has modules, and this run takes only the one that was trained last. "
+                "To take all, add modules to --method.",
+                source,
+            )
 
 
 def restore(plan: Plan, items: Items, hosts: Hosts, hardware: Mapping[str, Any]) -> Moment:

@@ -107,6 +107,9 @@ class Config:
         "Tells the network the task, in evaluation too: as an input; by heads for each task; or "
         "by heads and masks, which a method sets. Default: none, or what the method needs.",
         agents="impala a2c ppo")
+    num_modules: int = option(NETWORK, integer(1, 256),
+        "Sets of weights that there is room for. Default: none, or 8 for the method modules.",
+        agents="impala a2c ppo")
     init_from: str = option(NETWORK, path, "A run whose weights this run starts from.")
 
     branch_from: str = option(LOOKING_BACK, path,
@@ -120,8 +123,9 @@ class Config:
         learning=False)
 
     learner_preset: str = option(LEARNING, choice("auto", "plain"),
-        "auto, or plain: MinAtar's defaults without Muon, boredom, relative losses and their "
-        "lower entropy cost; on lists of vector tasks, one task's entropy cost. Default: auto.",
+        "auto, or plain: MinAtar's defaults without Muon, boredom, relative losses, and their "
+        "entropy cost and discount; on lists of vector tasks, one task's entropy cost. "
+        "Default: auto.",
         agents="impala")
     seed: int = option(LEARNING, integer(0, 2**31 - 1), "Seeds weights, actions and worlds.")
     batch_size: int = option(LEARNING, integer(1, 16384),
@@ -165,8 +169,8 @@ class Config:
 
     method: Any = option(METHOD, method_text,
         "Names with commas between them, each with optional (key=value, ...); your own is "
-        "module:Class. Default: for IMPALA on a sequence, anchor on MinAtar and clear elsewhere; "
-        "otherwise none.")
+        "module:Class. Default: for IMPALA on a sequence, modules on MinAtar and clear "
+        "elsewhere; otherwise none.")
     replay_ratio: float = option(METHOD, number(0, 1), "Of replay, clear and anchor.",
         agents="impala")
     replay_capacity_frames: int = option(METHOD, _FRAMES,

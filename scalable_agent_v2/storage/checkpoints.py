@@ -18,7 +18,7 @@ import tensorflow as tf
 from scalable_agent_v2.errors import ConfigError, DiskError, RunError
 from scalable_agent_v2.storage import points
 from scalable_agent_v2.storage.folder import FORMAT, RunFolder, sync
-from scalable_agent_v2.structs import Items, Policy
+from scalable_agent_v2.structs import MODULES, Items, Policy
 
 # Format 1's names for today's groups. It had no others, and nothing that None stands beside.
 _FORMAT1_GROUPS = {
@@ -27,6 +27,7 @@ _FORMAT1_GROUPS = {
     "method/ewc": "ewc",
     "boundary": None,
 }
+_MODULES = f"policy/{MODULES}/"
 _log = logging.getLogger(__name__)
 
 
@@ -155,6 +156,12 @@ def _load(reader: Any, path: Path, items: Items) -> Moment:
     variables, groups = _by_name(items), tuple(f"{name}/" for name in items)
     here = {name: _described(x.dtype, x.shape) for name, x in variables.items()}
     there = {x: _described(dtypes[x], shapes[x]) for x in shapes if x.startswith(groups)}
+    if not all(any(x.startswith(_MODULES) for x in side) for side in (here, there)):
+        # A run may begin from one that differs in having modules. The live one is the network.
+        here, there = (
+            {k: own[k] for k in own if not k.startswith(_MODULES)} for own in (here, there)
+        )
+        variables = {name: variables[name] for name in here}
     if other := [x for x in here | there if here.get(x) != there.get(x)]:
         what = "method" if other[0].startswith("method/") else "network"
         raise ConfigError(

@@ -93,6 +93,13 @@ class RunFolder:
         found = self.checkpoints.glob(f"frames-{SIXTEEN_DIGITS}")
         return sorted((int(path.name.removeprefix("frames-")) for path in found), reverse=True)
 
+    def state_bytes(self) -> int:
+        """Of the newest checkpoint and the replay: all that training needs to go on."""
+        newest = (
+            x for frames in self.saved_frames()[:1] for x in self.checkpoint(frames).iterdir()
+        )
+        return sum(x.stat().st_size for x in (*newest, *self.path.glob("replay*.sqlite")))
+
     def results_frame(self) -> int:
         """Of the summary, or of the last evaluation. Each comes after a checkpoint of its frame."""
         document, frames = self.read_document(), self.read_summary().get("frames", 0)

@@ -4,15 +4,19 @@ import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from scalable_agent_v2.errors import ConfigError
 from scalable_agent_v2.report.collect import SEPARATE, SIMULTANEOUS
 from scalable_agent_v2.resolve.names import evaluated_tasks
 from scalable_agent_v2.resolve.plans import resolve
 from scalable_agent_v2.settings.config import Config
+from scalable_agent_v2.settings.method_text import METHOD_FLAGS
 from scalable_agent_v2.study.sweeps import Flags, Search
 
 _NONE: Flags = {"method": "none"}
 _CLEAR: Flags = {"method": "clear"}
+_DRAWS = 30  # Enough for three orders that differ.
 
 
 class Condition(NamedTuple):
@@ -60,12 +64,15 @@ def _references(base: Config) -> list[Condition]:
 def _forgetting(base: Config) -> list[Condition]:
     texts = {"sequential": "none", "CLEAR": "clear"}
     texts["CLEAR without cloning"] = "clear(policy_cloning_cost=0,value_cloning_cost=0)"
+    if resolve(base.changed(method=None, **dict.fromkeys(METHOD_FLAGS))).config.num_modules:
+        texts["modules"] = "modules"  # Where it is the default.
     return [*_references(base), *_with_given_method(base, texts)]
 
 
 def _league(base: Config) -> list[Condition]:
     """Each method has three trials, on the setting that matters most to it."""
     swept = (
+        "modules(tau=[0.003, 0.01, 0.1])",
         "replay(replay_ratio=[0.25, 0.5, 0.75])",
         "clear(policy_cloning_cost=[0.01, 0.1, 1])",
         "anchor(absent_cloning_cost=[0.1, 1, 10])",
@@ -125,10 +132,19 @@ def _orders(base: Config) -> list[Condition]:
     tasks = resolve(base).config.tasks
     if len(tasks) > 5:
         raise ConfigError(f"{len(tasks)} tasks have too many orders; give at most five.")
-    return [
-        Condition(" > ".join(task.rpartition("/")[2] for task in order), {"tasks": order})
-        for order in itertools.permutations(tasks)
-    ]
+    return list(map(_in_order, itertools.permutations(tasks)))
+
+
+def _specialists(base: Config) -> list[Condition]:
+    """The method in three orders that are drawn at random, and a specialist for each task."""
+    tasks, random = resolve(base).config.tasks, np.random.RandomState(0)  # Its stream is frozen.
+    orders = dict.fromkeys(tuple(random.permutation(tasks).tolist()) for _ in range(_DRAWS))
+    separate = [each for each in _references(base) if each.name == SEPARATE]
+    return [*separate, *map(_in_order, list(orders)[:3])]
+
+
+def _in_order(tasks: tuple[str, ...]) -> Condition:
+    return Condition(" > ".join(task.rpartition("/")[2] for task in tasks), {"tasks": tasks})
 
 
 def _generative(base: Config) -> list[Condition]:
@@ -175,6 +191,7 @@ STUDIES = {
     "probe": Study(_SEQUENCE | _CLEAR, _probe),
     "methods": Study(_SEQUENCE, _methods, adds_method=True),
     "orders": Study(_SEQUENCE, _orders),
+    "specialists": Study(_SEQUENCE, _specialists),
     "priorities": Study(
         {"agent": "dqn", "level_name": "Acrobot-v1"},
         named(

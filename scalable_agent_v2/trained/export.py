@@ -21,7 +21,8 @@ def export_run(given: Config, destination: str | None = None) -> Path:
     ):
         raise ConfigError(f"{path} holds other files. Give an empty folder as --export_path.")
     policy, _ = load_network(folder, checkpoint)
-    from scalable_agent_v2.trained.saved_model import write_saved_model  # It loads TensorFlow.
+    from scalable_agent_v2.trained.saved_model import write_saved_model  # These load TensorFlow.
+    from scalable_agent_v2.trained.task_modules import policies_by_task
 
-    write_saved_model(policy, folder.read_spec(), path)
+    write_saved_model(policies_by_task(policy, folder), folder.read_spec(), path)
     return path

@@ -61,9 +61,10 @@ def load_network(
     points.find(folder, checkpoint)  # A wrong one is refused before the wait for TensorFlow.
     config = config or dataclasses.replace(folder.read_config(), precision="float32")
     startup.start_tensorflow_for(config)
-    from scalable_agent_v2.storage import (
-        checkpoints,  # It loads TensorFlow, which must start quietly.
-    )
+    from scalable_agent_v2.networks import routing  # These load TensorFlow, which starts quietly.
+    from scalable_agent_v2.storage import checkpoints
 
     policy = agents.module_of(config.agent).make_policy(config, folder.read_spec())
-    return policy, checkpoints.restore_policy(folder, policy, checkpoint).frames
+    return routing.for_playing(policy), checkpoints.restore_policy(
+        folder, policy, checkpoint
+    ).frames

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,11 +19,14 @@ from scalable_agent_v2.networks import fused
 from scalable_agent_v2.structs import Policy, StepOutput
 
 
-def write_saved_model(policy: Policy, spec: SharedSpec, path: Path) -> None:
-    """The loaded model has `tasks[name]`, a function for each task; `act` is the first's."""
-    model = tf.Module()
+def write_saved_model(policies: Mapping[str, Policy], spec: SharedSpec, path: Path) -> None:
+    """The loaded model has `tasks[name]`, a function for each task; `act` is the first's.
+
+    The tasks' policies share their variables.
+    """
+    model, policy = tf.Module(), next(iter(policies.values()))
     model.weights = list(policy.variables)
-    model.tasks = {task: _acting_function(policy, spec, task) for task in spec.tasks}
+    model.tasks = {task: _acting_function(policies[task], spec, task) for task in spec.tasks}
     model.act = next(iter(model.tasks.values()))
     batch_size = tf.TensorSpec([], tf.int32)
     model.initial_state = tf.function(lambda n: policy.initial_state(n), [batch_size])

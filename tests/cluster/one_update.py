@@ -34,7 +34,7 @@ def updated(strategy, method):
     hosts = Hosts(plan.config)
     keras.utils.set_random_seed(1)
     policy = make_policy(plan.config, plan.spec)
-    pinned.assign_noise(policy.variables, 1)
+    pinned.assign_noise(policy.live_variables, 1)
     agent = make_agent(plan, policy, None)
     pinned.fix_state(learner := agent._learner)
     batch = pinned.fixed_batch(learner, plan.replay_ratio)

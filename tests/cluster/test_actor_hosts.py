@@ -65,12 +65,12 @@ def test_the_two_commands_of_the_docs_train_on_an_actor_host(address, method):
         assert exit_status(learning + [f"--method={method}"] * bool(method)) == 0
         assert "Training has ended" in ended(actor, seconds=30)
     saved, last = weights(), rows("training")[-1]
-    assert saved["frames"] >= 18_000 and min(last["replay_shares"].values()) > 0
+    assert saved["frames"] >= 18_000
     if method is None:
-        assert json.loads(Path("run/summary.json").read_text())["method"].startswith("anchor(")
-        assert saved["method/absent_cloning/coefficients"].any()
+        assert json.loads(Path("run/summary.json").read_text())["method"].startswith("modules(")
+        assert last["modules"] == 3
     else:
-        assert last["ewc_loss"] > 0
+        assert min(last["replay_shares"].values()) > 0 and last["ewc_loss"] > 0
 
 
 def test_bad_messages_are_refused_and_the_learner_goes_on(address, monkeypatch):

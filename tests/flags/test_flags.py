@@ -111,8 +111,8 @@ def test_the_folder_follows_the_learning_flags_alone():
     assert plain != folder("--level_name=sequential", "--replay_ratio=0")
 
 
-def test_sequences_replay_and_keep_their_rate():
-    plan = resolve(Config(level_name="sequential"))
+def test_a_replay_holds_half_the_run_and_a_sequence_keeps_its_rate():
+    plan = resolve(Config(level_name="sequential", method="clear"))
     assert (plan.replay_ratio, plan.config.learning_rate_schedule) == (0.5, "constant")
     assert plan.replay.replay_capacity_frames * 2 == plan.schedule.total_frames == 4_800_000
 

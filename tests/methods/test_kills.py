@@ -59,7 +59,7 @@ def killed_twice(method, *more):
 
 
 @pytest.mark.parametrize(
-    "method", [f"l2,mas,ewc,{PLASTIC}", "packnet,ewc_per_task", "progress_and_compress"]
+    "method", [f"l2,mas,ewc,{PLASTIC}", "packnet,ewc_per_task", "progress_and_compress", "modules"]
 )
 def test_without_replay_a_run_ends_as_if_nothing_had_happened(method):
     """A2C has no unrolls under way at a checkpoint, so it can be equal to the bit."""

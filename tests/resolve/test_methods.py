@@ -20,6 +20,7 @@ RUN = Config(
     agent="impala",
     level_name="sequential",
     tasks="minatar/breakout",
+    torso="small",
     unroll_length=10,
     num_action_repeats=1,
     total_environment_frames=2000,
@@ -71,7 +72,7 @@ def test_beside_method_an_older_flag_sets_its_own_value_and_nothing_else(flag):
     name, value = flag.split("=")
     text = chosen("--method=anchor", f"--{flag}")
     assert method_names(text) == "anchor"
-    assert flags_of(text) == flags_of(chosen()) | {name: float(value)}
+    assert flags_of(text) == flags_of(chosen("--method=anchor")) | {name: float(value)}
 
 
 @pytest.mark.parametrize(
@@ -158,7 +159,8 @@ def test_the_learner_is_the_same_under_every_method_and_schedule():
         settings = resolved(*flags).learning_settings()
         return {
             k: settings[k]
-            for k in settings.keys() - {"method", "tasks", "level_name", "frames_per_task"}
+            for k in settings.keys()
+            - {"method", "num_modules", "tasks", "level_name", "frames_per_task"}
         }
 
     default = learner("--level_name=sequential")
@@ -170,8 +172,14 @@ def test_the_learner_is_the_same_under_every_method_and_schedule():
         assert learner(f"--level_name={level}") == default
 
 
-def test_the_default_and_the_flag_file_are_one_anchor():
-    assert resolved("--level_name=sequential") == resolved("--flagfile=anchor")
+def test_the_default_is_modules_unless_a_flag_asks_for_what_only_anchor_has():
+    assert method_names(chosen()) == "modules"
+    for flag in ("--replay_ratio=0.5", "--torso=mine:Torso", "--task_aware=masks"):
+        assert chosen(flag) == chosen("--method=anchor")
+
+
+def test_the_flag_file_is_anchor_on_the_default_learner():
+    assert resolved("--tasks=minatar", "--method=anchor") == resolved("--flagfile=anchor")
     assert resolved("--flagfile=anchor", "--method=none").method == "none"
 
 

@@ -1,4 +1,7 @@
-"""Command lines of format 1's release keep their method, their loss terms and their folder."""
+"""Command lines of format 1's release keep their method, their loss terms and their folder.
+
+Only the bare default has another method today.
+"""
 
 import json
 from pathlib import Path
@@ -17,6 +20,7 @@ from tests.helpers import ROOT, golden
 from tests.pinned import fixed_learner
 
 LEARNER = "optimizer", "entropy_cost", "relative_losses", "boredom_noise", "learning_rate_schedule"
+LEARNER += ("discounting",)
 CASES = golden("command_lines")["cases"]
 PAPERS = [case for case in CASES if case["flags"].endswith("=paper_clear")]
 each_line = pytest.mark.parametrize("case", CASES, ids=lambda case: case["flags"])
@@ -31,6 +35,7 @@ def test_a_command_line_keeps_its_method_and_with_its_learner_its_loss_terms(cas
     then = case["settings"]
     settings = {name: then.get(name, 0) for name in LEARNER}
     settings |= {"log_std_rate": 1, "hidden_size": 64} if "Aim" in case["flags"] else {}
+    settings |= {"method": "anchor"} if case["flags"] == "--level_name=sequential" else {}
     learner, batch, clock = fixed_learner(given_by(case), **settings)
     flags = flags_of(learner.config.method)
     assert [flags.get(x, 0) for x in METHOD_FLAGS] == [then.get(x, 0) for x in METHOD_FLAGS]

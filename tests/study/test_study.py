@@ -103,7 +103,7 @@ def test_each_built_in_study_has_distinct_valid_conditions(name):
 
 def test_the_league_gives_each_method_one_learner_and_three_trials():
     design = design_of(STUDIES["league"], Config(tasks=PAIR), seeds=1)
-    assert len(design.sweeps) == 11 and {len(own) for own in design.sweeps.values()} == {3}
+    assert len(design.sweeps) == 12 and {len(own) for own in design.sweeps.values()} == {3}
     with inspection.remembering():
         found = list_jobs(design, Identities())
     learners = (
@@ -114,7 +114,7 @@ def test_the_league_gives_each_method_one_learner_and_three_trials():
         }
         for job in found
     )
-    assert len({repr(each) for each in learners}) == 1 and len({x.folder for x in found}) == 16
+    assert len({repr(each) for each in learners}) == 1 and len({x.folder for x in found}) == 17
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,8 @@ class ActingNetwork:
 
     def __init__(self, plan: Plan) -> None:
         with tf.device(devices.for_acting()):
-            self.policy = ActorCritic(devices.for_acting_alone(plan.config), plan.spec)
+            config = devices.for_acting_alone(plan.config).changed(num_modules=None)
+            self.policy = ActorCritic(config, plan.spec)
         with tf.device(devices.HOST):
             self._lock = tf.CriticalSection()
         self._compiled = devices.acting(devices.compiled(self.policy.infer))

@@ -37,10 +37,11 @@ class Impala:
         config, strategy = plan.config, strategy_of(plan.config)
         with strategy.scope() if strategy else tf.device(devices.for_acting()):
             # Only the learner's copy is spread over devices.
-            self._learner = Learner(plan, policy.copy() if strategy else policy, strategy)
+            learning = policy.copy(with_modules=True) if strategy else policy
+            self._learner = Learner(plan, learning, strategy)
         self._acting = ActingNetwork(plan)
         self._refresh_acting = periodic_target_update(
-            self._acting.policy.variables, policy.variables, plan.config.actor_update_period
+            self._acting.policy.variables, policy.live_variables, config.actor_update_period
         )
         self._updates = self._refresh_acting.calls
         self._reservoir: Reservoir | None = None
@@ -56,8 +57,8 @@ class Impala:
     def train(self, start_frame: int) -> Generator[Progress, None, None]:
         config, learner, acting = self._plan.config, self._learner, self._acting
         frame, first_update = start_frame, int(self._updates)
-        for copy in (acting.policy, learner.policy):
-            update_target_variables(copy.variables, self._policy.variables)
+        update_target_variables(acting.policy.variables, self._policy.live_variables)
+        update_target_variables(learner.policy.variables, self._policy.variables)
         acting.version = first_update
         diagnose = functools.partial(diagnostics.diagnose, learner, bool(self._plan.replay))
         diagnose = tf.function(diagnose, autograph=False)
@@ -119,7 +120,7 @@ class Impala:
         if self._learner.policy is not self._policy:
             update_target_variables(self._policy.variables, self._learner.policy.variables)
         # The lock is taken last, so that actors wait for the copy and not for the whole update.
-        with tf.control_dependencies([v.read_value() for v in self._policy.variables]):
+        with tf.control_dependencies([v.read_value() for v in self._policy.live_variables]):
             self._acting.write(self._refresh_acting)
         return metrics
 

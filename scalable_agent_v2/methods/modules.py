@@ -1,0 +1,89 @@
+"""Modules, the default on a sequence of MinAtar's games. See docs/modules.md.
+
+As in SANE (Powers et al. 2022), modules are added as tasks appear and only one is trained at a
+time. Here the first observations of episodes choose it.
+"""
+
+from __future__ import annotations
+
+from scalable_agent_v2.lazy import tf
+from scalable_agent_v2.methods.protocol import Learner, Method, Statistics, Terms, setting
+from scalable_agent_v2.structs import Batch, Clock, Predictions
+
+_STARTS_TO_JUDGE_BY = 32  # A module that has seen fewer does not know its own task's range.
+_AVERAGED_PART = 10  # Soon after a switch, the average spans one in so many of the updates.
+
+
+class Modules(Method):
+    """A set of weights for each kind of episode start. Only the one that is played is trained.
+
+    Each start votes for a module. Votes against the live one add up until a batch confirms it.
+    """
+
+    num_modules = 8
+    tolerance: float = setting(
+        4.0, "A start is new beyond this many times the usual distance.", low=1, high=1e9
+    )
+    patience: int = setting(8, "Starts that must speak for another module.", low=1, high=10**6)
+    tau: float = setting(0.01, "The stored weights follow at this rate.", low=1e-9, high=1)
+
+    def build(self, learner: Learner) -> None:
+        self.learner, store = learner, learner.modules
+        self.votes = tf.Variable(tf.zeros(store.size), trainable=False)
+        self.updates = tf.Variable(0.0, trainable=False)  # Since the last switch.
+        self.switched_at = tf.Variable(-1, dtype=tf.int64, trainable=False)  # A frame.
+        self.moments = tf.Variable(tf.zeros([2, store.num_inputs]), trainable=False)
+
+    def statistics(self, batch: Batch, predicted: Predictions, clock: Clock) -> Statistics:
+        store = self.learner.modules
+        starts, has_start = store.starts_in(batch)
+        likeliest, distances = store.likeliest(starts)
+        is_young = tf.gather(store.counts.read_value(), store.live) < _STARTS_TO_JUDGE_BY
+        for_new = tf.where(store.num_used < store.size, store.num_used, likeliest)
+        chosen = tf.where(
+            distances > self.tolerance, tf.where(is_young, store.live, for_new), likeliest
+        )
+        counts = tf.cast(has_start, tf.float32) * (1 - batch.is_replayed)
+        own = counts * tf.cast(chosen == store.live, tf.float32)
+        powers = tf.stack([starts, tf.square(starts)])
+        return {
+            "own": tf.reduce_sum(own),
+            "own_moments": tf.reduce_sum(own[:, None] * powers, axis=1),
+            "votes": tf.reduce_sum((counts - own)[:, None] * tf.one_hot(chosen, store.size), 0),
+            "moments": tf.reduce_sum((counts - own)[:, None] * powers, axis=1),
+        }
+
+    def after_update(self, statistics: Statistics, clock: Clock) -> Terms:
+        store = self.learner.modules
+        # PPO goes over the same unrolls again, and would teach this module the last one's policy.
+        tf.cond(clock.frames == self.switched_at, lambda: self._load(store.live), lambda: None)
+        store.add_starts(statistics["own"], *tf.unstack(statistics["own_moments"]))
+        is_confirmed = statistics["own"] > tf.reduce_sum(statistics["votes"])
+        for name, total in (("votes", self.votes), ("moments", self.moments)):
+            total.assign(tf.where(is_confirmed, 0.0, total + statistics[name]))
+        is_due = tf.reduce_max(self.votes) >= self.patience
+        tf.cond(is_due, lambda: self._switch(clock), lambda: None)
+        # While in doubt it stores nothing, since the weights may be learning another task.
+        tf.cond(tf.reduce_sum(self.votes) == 0, self._store, lambda: None)
+        return {"live_module": store.live + 1, "modules": store.num_used}
+
+    def _store(self) -> None:
+        rate = _AVERAGED_PART / (self.updates + _AVERAGED_PART)
+        self.learner.modules.store(tf.maximum(rate, self.tau))
+        self.updates.assign_add(1.0)
+
+    def _load(self, module: tf.Tensor) -> None:
+        self.learner.modules.load(module)
+        self.learner.reset_optimizer(self.learner.weights)
+
+    def _switch(self, clock: Clock) -> None:
+        learner, store = self.learner, self.learner.modules
+        is_new = (chosen := tf.argmax(self.votes)) == store.num_used
+        self._load(chosen)
+        self.switched_at.assign(clock.frames)
+        drawn = learner.random_weights(clock.seed)
+        for weight, untrained in zip(learner.weights, drawn, strict=True):
+            weight.assign(tf.where(is_new, untrained, weight))
+        store.add_starts(tf.reduce_sum(self.votes), *tf.unstack(self.moments))
+        for total in (self.votes, self.moments, self.updates):
+            total.assign(tf.zeros_like(total))
