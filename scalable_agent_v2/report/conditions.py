@@ -17,7 +17,7 @@ _SHAPING = [
     if field.metadata["learning"]
     or field.metadata["group"] == EVALUATION
     or name in ("total_environment_frames", "num_actors", "environments_per_actor", "precision")
-    if name not in ("seed", "method", "num_modules")
+    if name not in ("seed", "method")
 ]
 
 

@@ -65,6 +65,5 @@ def load_network(
     from scalable_agent_v2.storage import checkpoints
 
     policy = agents.module_of(config.agent).make_policy(config, folder.read_spec())
-    return routing.for_playing(policy), checkpoints.restore_policy(
-        folder, policy, checkpoint
-    ).frames
+    frames = checkpoints.restore_policy(folder, policy, checkpoint).frames
+    return routing.for_playing(policy), frames
