@@ -1,15 +1,14 @@
 """Each condition's method, what that was told and what it cost, and where settings differ."""
 
-import statistics
-from collections.abc import Iterator, Sequence
+import pandas as pd
 
-from scalable_agent_v2.report.collect import Collection, Run
+from scalable_agent_v2.report.collect import Collection
 from scalable_agent_v2.settings.config import EVALUATION, FIELDS, as_typed
 
-_COSTS = {  # Of one run: the summary's key, its unit and its format.
+_COSTS = {  # Of one run: its summary's key, and the title, unit and format in a table.
     "parameters": ("parameters", 1, ",.0f"),
-    "MB of state": ("state_bytes", 1e6, ",.1f"),
-    "minutes": ("seconds", 60, ",.1f"),
+    "state_bytes": ("MB of state", 1e6, ",.1f"),
+    "seconds": ("minutes", 60, ",.1f"),
 }
 _SHAPING = [
     name
@@ -21,13 +20,24 @@ _SHAPING = [
 ]
 
 
-def method_table(collection: Collection) -> list[list[str]]:
-    told = {run.condition: run.folder.read_told() for run in collection.runs}
+def methods_and_costs(collection: Collection) -> pd.DataFrame:
+    """A row for each condition. A cost is the median over its finished runs."""
     rows = [
-        [name, method, told[name], *_costs([x for x in collection.runs if x.condition == name])]
-        for name, method in collection.methods.items()
+        (run.folder.read_summary() if run.folder.is_finished() else {})
+        | {"condition": run.condition, "method": run.config.method, "told": run.folder.read_told()}
+        for run in collection.runs
     ]
-    return [["condition", "method", "is told", *_COSTS], *rows]
+    table = pd.DataFrame(rows, columns=["condition", "method", "told", *_COSTS])
+    rules = {"method": "last", "told": "last"} | dict.fromkeys(_COSTS, "median")
+    return table.groupby("condition", sort=False, as_index=False).agg(rules)
+
+
+def method_table(collection: Collection) -> list[list[str]]:
+    table = methods_and_costs(collection)
+    for key, (_, unit, style) in _COSTS.items():
+        table[key] = ["-" if pd.isna(x) else format(x / unit, style) for x in table[key]]
+    header = ["condition", "method", "is told", *(title for title, _, _ in _COSTS.values())]
+    return [header, *table.to_numpy().tolist()]
 
 
 def difference_table(collection: Collection) -> list[list[str]]:
@@ -37,14 +47,6 @@ def difference_table(collection: Collection) -> list[list[str]]:
     columns = {setting: values for setting, values in columns.items() if len(set(values)) > 1}
     rows = [[name, *cells] for name, *cells in zip(names, *columns.values(), strict=True)]
     return [["condition", *columns], *rows] if columns else []
-
-
-def _costs(runs: Sequence[Run]) -> Iterator[str]:
-    """Yields medians over the finished runs."""
-    summaries = [run.folder.read_summary() for run in runs if run.folder.is_finished()]
-    for key, unit, style in _COSTS.values():
-        values = [each[key] / unit for each in summaries if key in each]
-        yield format(statistics.median(values), style) if values else "-"
 
 
 def _values(collection: Collection, condition: str, setting: str) -> str:

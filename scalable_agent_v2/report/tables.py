@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from scalable_agent_v2.report import numbers, tidy
+from scalable_agent_v2.report import conditions, numbers, tidy
 from scalable_agent_v2.report.estimates import Estimate
 from scalable_agent_v2.report.results import AVERAGES, Result, Results
 from scalable_agent_v2.report.scores import Score
@@ -54,8 +54,12 @@ def tuning(results: Results) -> Cells:
     def state(trial: dict) -> str:
         return "chosen" if trial["chosen"] else "failed" if trial["score"] is None else ""
 
+    def seeds(trial: dict) -> str:
+        share = trial.get("share", 1)
+        return trial["seeds"] + f", on {100 * share:g}% of the frames" * (share < 1)
+
     rows = [
-        [x["condition"], x["values"], x["seeds"], x["measure"], _score(x["score"]), state(x)]
+        [x["condition"], x["values"], seeds(x), x["measure"], _score(x["score"]), state(x)]
         for x in results.collection.trials
     ]
     return [["condition", "values", "tuning seeds", "measure", "score", ""], *rows]
@@ -82,6 +86,7 @@ def csv_files(results: Results) -> Iterator[tuple[str, str]]:
     chances = [(*x[:3], *map(float, x.probability), x.tasks) for x in results.comparisons]
     columns = ["condition", "other", "measure", "probability", "low", "high", "tasks"]
     yield "comparisons.csv", _as_csv(pd.DataFrame(chances, columns=columns), "%.6g")
+    yield "conditions.csv", _as_csv(conditions.methods_and_costs(results.collection), "%.10g")
     for name in ("scores", "curves", "matrix"):
         yield f"{name}.csv", _as_csv(tidy.TABLES[name](results))
     if results.collection.trials:

@@ -70,7 +70,7 @@ def _forgetting(base: Config) -> list[Condition]:
 
 
 def _league(base: Config) -> list[Condition]:
-    """Each method has three trials, on the setting that matters most to it."""
+    """Each method has three trials of one cycle, on the setting that matters most to it."""
     swept = (
         "modules(tau=[0.003, 0.01, 0.1])",
         "replay(replay_ratio=[0.25, 0.5, 0.75])",
@@ -179,7 +179,7 @@ def _generative(base: Config) -> list[Condition]:
 _SEQUENCE: Flags = {"level_name": "sequential"}
 STUDIES = {
     "forgetting": Study(_SEQUENCE, _forgetting, adds_method=True),
-    "league": Study(_SEQUENCE, _league, adds_method=True, search=Search(seeds=1)),
+    "league": Study(_SEQUENCE, _league, adds_method=True, search=Search(seeds=1, share=0.5)),
     "ratios": Study(
         _SEQUENCE | _CLEAR,
         named(

@@ -8,7 +8,7 @@ from typing import Any
 
 from scalable_agent_v2.errors import ConfigError, suggest
 from scalable_agent_v2.settings.config import FIELDS
-from scalable_agent_v2.settings.parsers import choice, integer, read_users_text
+from scalable_agent_v2.settings.parsers import choice, integer, number, read_users_text
 from scalable_agent_v2.study.builtin import Study, named
 from scalable_agent_v2.study.sweeps import MAX_TRIALS, MEASURES, Flags, Search
 
@@ -18,6 +18,7 @@ _OF_A_SEARCH = {
     "budget": integer(1, MAX_TRIALS),
     "seeds": integer(1, 10),
     "measure": choice(*MEASURES),
+    "share": number(0, 1, above=True),
 }
 
 

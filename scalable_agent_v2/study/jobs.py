@@ -44,7 +44,7 @@ class Design(NamedTuple):
     search: Search
     seeds: range
     root: Path
-    is_part: bool = False  # It lacks some of the study's conditions.
+    is_tuning: bool = False  # Its conditions are the sweeps' trials.
 
 
 def find_study(typed: str | None, read_flags: FlagReader | None = None) -> tuple[str, Study]:
@@ -89,12 +89,15 @@ def list_jobs(design: Design, identities: Identities) -> list[Job]:
             inherited = _inherited(shared.given(), own)
             config = Config(**inherited | own)
             plan = resolve(config)
+            if design.is_tuning and design.search.share < 1:
+                frames = round(design.search.share * plan.config.total_environment_frames)
+                plan = resolve(config := config.changed(total_environment_frames=max(frames, 1)))
         unused -= inherited.keys() | own.keys()
         identity = identities.of(config, plan.config, shared.given(), root)
         _warn_of_older_defaults(name, identity, result_settings(plan.config, config))
         kept = dict.fromkeys([*config.method_flags(), "learner_preset"]) | identity.settings
         checked.append((name, config.changed(**kept), plan, identity.digest))
-    if not design.is_part and (idle := [name for name in unused if getattr(shared, name)]):
+    if not design.is_tuning and (idle := [name for name in unused if getattr(shared, name)]):
         raise ConfigError(f"--{idle[0]} would have no effect: no condition's method has it.")
     jobs = []
     for seed in design.seeds:

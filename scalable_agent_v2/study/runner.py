@@ -79,7 +79,7 @@ def _of_tuning(design: Design) -> Design:
             f"Give --seed={seeds.stop} or higher."
         )
     return design._replace(
-        conditions=tuning.as_conditions(design.sweeps), seeds=seeds, is_part=True
+        conditions=tuning.as_conditions(design.sweeps), seeds=seeds, is_tuning=True
     )
 
 

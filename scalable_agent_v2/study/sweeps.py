@@ -33,6 +33,7 @@ class Search(NamedTuple):
     budget: int | None = None  # Trials of each condition. None is its whole grid.
     seeds: int = 3  # Tuning seeds, from 1.
     measure: str = "performance"
+    share: float = 1.0  # Of a run's frames, for each trial.
 
 
 class Trial(NamedTuple):

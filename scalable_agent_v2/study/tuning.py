@@ -38,7 +38,8 @@ def choose(
             score, _ = scores.get(name := _name(condition, trial), (None, None))
             row = {"condition": condition, "values": trial.values, "measure": search.measure}
             seeds = f"1 to {search.seeds}" if search.seeds > 1 else "1"
-            rows.append(row | {"seeds": seeds, "score": score, "chosen": name == best})
+            row |= {"seeds": seeds, "share": search.share}
+            rows.append(row | {"score": score, "chosen": name == best})
     return winners, rows
 
 

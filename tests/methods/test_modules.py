@@ -1,6 +1,7 @@
 """Modules: their model of first observations, when they switch, and what they keep."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
@@ -154,6 +155,8 @@ def test_modules_keep_what_one_network_loses_and_can_be_taken_away(tmp_path):
     assert (ours["told"], ours["parameters"]) == ("nothing", 2 * control["parameters"])
     page = write_report(tmp_path / "run").read_text()
     assert f"{ours['parameters']:,}" in page and ours["state_bytes"] > 4 * ours["parameters"]
+    costs = pd.read_csv(tmp_path / "run/conditions.csv").iloc[0]
+    assert all(costs[key] == ours[key] for key in ("told", "parameters", "state_bytes", "seconds"))
     model, policy = exported(), load_policy("run")
     for variant, name in enumerate(PAIR):
         policy.reset()

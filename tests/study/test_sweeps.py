@@ -16,6 +16,7 @@ LEARNED = f"""
 flagfile = "shared.flags"
 [Sweep]
 seeds = 1
+Share = 0.75
 [mine]
 method = "{OWN}(cost=[1e6, 0])"
 """
@@ -47,7 +48,9 @@ def test_two_commands_share_a_sweep_whose_winner_runs_on_other_seeds(capsys):
     assert final.method[0] == f"{OWN}(cost=0.0)" and final.final_return[0] > 0.5
     trials = pd.read_csv("runs/mine/sweep.csv")
     assert trials.chosen.tolist() == [False, True] and trials.score[1] > trials.score[0] + 0.4
-    assert "cost=1000000.0" in Path("runs/mine/report.html").read_text()
+    assert (final.frames[0], *tuned.frames) == pytest.approx((6000, 4500, 4500), abs=200)
+    page = Path("runs/mine/report.html").read_text()
+    assert "cost=1000000.0" in page and "1, on 75% of the frames" in page
     assert exit_status([flags[0], "--seeds=2", "--dry_run"]) == 0
     assert "Study mine: 2 runs, 1 of them finished" in capsys.readouterr().out
 
@@ -98,6 +101,7 @@ def test_a_condition_may_include_a_preset_and_be_named_sweep():
         ('[a]\nlevel_name = ["CartPole-v1", "Acrobot-v1"]', "", "a condition for each"),
         ("[a]\ncost = [1, 2]", "", "A method's setting goes in its text"),
         ("[a]\n[sweep]\nbudget = 2\nlearning_rate = [1]", "", "go in a condition"),
+        ("[a]\n[sweep]\nshare = 50", "", "share is 50; give a number above 0, up to 1"),
         ("[a]\nlearning_rate = [1, 2]", "--seed=3", "--seed=4 or higher"),
         ("[a]\nlearning_rate = [1, 2]", "--evaluations_per_phase=0", "goes by evaluation"),
         ('ewc_cost = [1, 2]\n[a]\nmethod = "none"', "", "would have no effect"),
