@@ -10,7 +10,7 @@ import pytest
 from tests.helpers import ended, saved_frames, started, wait_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
-MAIN_JOB = "--level_name=sequential", "--seed=11", "--logdir=run"
+DEFAULT_RUN = "--level_name=sequential", "--seed=11", "--logdir=run"
 LEAST = {"minatar/freeway": 35, "minatar/breakout": 5.5, "minatar/space_invaders": 80}
 
 
@@ -21,7 +21,7 @@ def assert_scores_are_kept(learner):
 
 
 def test_on_two_hosts_that_both_learn(hosts):
-    flags = *MAIN_JOB, "--strategy=multi_worker"
+    flags = *DEFAULT_RUN, "--strategy=multi_worker"
     with contextlib.ExitStack() as stack:
         chief, other = (
             stack.enter_context(started(*flags, prefix=host.prefix, TF_CONFIG=host.tf_config))
@@ -39,7 +39,7 @@ def test_on_actor_hosts_through_a_killed_actor_a_partition_and_a_killed_learner(
     def reach(frame, *processes):
         wait_for(lambda: saved_frames() > frame, *processes, seconds=1000)
 
-    learning = "--job_name=learner", "--task=0", "--num_actors=2", *MAIN_JOB
+    learning = "--job_name=learner", "--task=0", "--num_actors=2", *DEFAULT_RUN
     with contextlib.ExitStack() as stack:
         first = stack.enter_context(start(1, "--job_name=actor", "--task=0"))
         with start(0, *learning) as learner:
