@@ -34,11 +34,11 @@ def choose(
             )
         best = max(scores, key=scores.__getitem__)
         winners[condition] = next(x for x in trials if _name(condition, x) == best)
+        seeds = f"1 to {search.seeds}" if search.seeds > 1 else "1"
+        shared = {"measure": search.measure, "seeds": seeds, "share": search.share}
         for trial in trials:
             score, _ = scores.get(name := _name(condition, trial), (None, None))
-            row = {"condition": condition, "values": trial.values, "measure": search.measure}
-            seeds = f"1 to {search.seeds}" if search.seeds > 1 else "1"
-            row |= {"seeds": seeds, "share": search.share}
+            row = {"condition": condition, "values": trial.values, **shared}
             rows.append(row | {"score": score, "chosen": name == best})
     return winners, rows
 
