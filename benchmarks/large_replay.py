@@ -1,4 +1,4 @@
-"""Compares the main job's replay with one ten times as large: python -m benchmarks.large_replay
+"""Compares CLEAR's replay with one ten times as large: python -m benchmarks.large_replay
 
 Playing that many frames would take an hour, so both are filled with copies of real unrolls.
 """

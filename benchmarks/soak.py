@@ -1,6 +1,6 @@
 """Watches a long run: python -m benchmarks.soak [FLAG ...]
 
-By default it is ten times the main job, with the main job's replay. Rows are means of tenths.
+By default it is CLEAR's replay under ten times the default run's frames. Rows are means of tenths.
 """
 
 import contextlib
