@@ -14,6 +14,7 @@ from scalable_agent_v2.settings.parsers import (
     boolean,
     choice,
     integer,
+    list_of,
     option,
     parse_fields,
     path,
@@ -48,6 +49,8 @@ class Command:
     benchmark_seconds: int = option(MAIN, integer(1, 3600),
         "How long the benchmark trains. Default: 20.")
     study: str = option(_STUDIES, text, "A built-in study's name, or a TOML file.")
+    conditions: tuple[str, ...] = option(_STUDIES, list_of(text),
+        "Runs and reports only these of the study's conditions. Default: all.")
     seeds: int = option(_STUDIES, integer(1, 1000),
         "Runs of each condition, with seeds from --seed on. Default: 3, from 11.")
     study_shard: tuple[int, int] = option(_STUDIES, _shard,

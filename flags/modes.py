@@ -71,6 +71,7 @@ def _run(command: Command, config: Config) -> None:
             command.study,
             config,
             seeds=command.seeds or 3,
+            conditions=command.conditions,
             shard=command.study_shard or (0, 1),
             parallel_runs=command.parallel_runs,
             dry_run=bool(command.dry_run),

@@ -30,7 +30,7 @@ FLAGS = """
     environment_timeout_seconds strategy job_name task learner_address tls_certificate tls_key
     method learner_preset shared_tasks task_names normalize_observations log_std_rate info_keys
     branch_from checkpoint keep muon_step muon_weight_decay muon_matrices
-    epochs minibatches clip_range gae_lambda task_aware num_modules
+    epochs minibatches clip_range gae_lambda task_aware num_modules conditions
 """
 VTRACE = "discounts rewards values bootstrap_value clip_rho_threshold clip_pg_rho_threshold"
 ARGUMENTS = {

@@ -86,7 +86,7 @@ def _league(base: Config) -> list[Condition]:
         "clonex(cost=[0.1, 1, 10])",
     )
     texts = {"none": "none"} | {text.partition("(")[0]: text for text in swept}
-    heads = Condition("none, with heads", _NONE | {"task_aware": "heads"})
+    heads = Condition("none with heads", _NONE | {"task_aware": "heads"})
     return [*_references(base), heads, *_with_given_method(base, texts)]
 
 

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -78,6 +78,24 @@ def design_of(study: Study, given: Config, seeds: int) -> Design:
     start = FIRST_SEED if given.seed is None else given.seed
     root = Path(given.logdir or "runs")
     return Design(shared, conditions, swept, study.search, range(start, start + seeds), root)
+
+
+def narrowed(design: Design, typed: Sequence[str]) -> Design:
+    """Keeps the named conditions. Their trials and runs are those of the whole study."""
+    names = [each.name for each in design.conditions]
+    kept = set()
+    for each in typed:
+        # Quotes let a name have a comma.
+        spellings = {each.casefold(), each.strip("'\"").casefold()}
+        if not (found := {name for name in names if name.casefold() in spellings}):
+            raise ConfigError(
+                f"The study has no condition {each!r}. {suggest(each, dict.fromkeys(names))}"
+            )
+        kept |= found
+    return design._replace(
+        conditions=[each for each in design.conditions if each.name in kept],
+        sweeps={name: trials for name, trials in design.sweeps.items() if name in kept},
+    )
 
 
 def list_jobs(design: Design, identities: Identities) -> list[Job]:

@@ -23,7 +23,7 @@ from scalable_agent_v2.study import processes, tuning
 from scalable_agent_v2.study.builtin import Condition
 from scalable_agent_v2.study.files import FlagReader
 from scalable_agent_v2.study.identity import Identities
-from scalable_agent_v2.study.jobs import Design, Job, design_of, find_study, list_jobs
+from scalable_agent_v2.study.jobs import Design, Job, design_of, find_study, list_jobs, narrowed
 
 # Agent steps a second on one core, to the nearest power of three or so.
 _TYPICAL_SPEEDS = {"mlp": 15_000, "small": 12_000, "shallow": 1_000, "nature": 400, "deep": 80}
@@ -36,6 +36,7 @@ def run_study(
     given: Config,
     *,
     seeds: int,
+    conditions: Sequence[str] | None = None,
     shard: tuple[int, int] = (0, 1),
     parallel_runs: int | None = None,
     dry_run: bool = False,
@@ -43,7 +44,10 @@ def run_study(
 ) -> None:
     name, definition = find_study(study, read_flags)
     design = design_of(definition, given, seeds)
-    command = command_line({"mode": "study", "study": study, "seeds": seeds, **given.given()})
+    typed: dict[str, Any] = {"mode": "study", "study": study, "seeds": seeds}
+    if conditions:
+        design, typed["conditions"] = narrowed(design, conditions), tuple(conditions)
+    command = command_line(typed | given.given())
     slots = parallel_runs or processes.default_slots()
     folder = design.root / (file_name(name) or "study")
     final = _Stage(name, folder, command, shard, slots, dry_run)

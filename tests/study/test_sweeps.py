@@ -55,6 +55,30 @@ def test_two_commands_share_a_sweep_whose_winner_runs_on_other_seeds(capsys):
     assert "Study mine: 2 runs, 1 of them finished" in capsys.readouterr().out
 
 
+def test_some_conditions_have_the_trials_and_runs_that_the_whole_study_gives_them(capsys):
+    design("""
+        [plain]
+        method = "none"
+        ["CLEAR, tuned"]
+        method = "clear(replay_ratio=[0.25, 0.5])"
+        [ewc]
+        method = "ewc(cost=[1, 2])"
+    """)
+
+    def listed(*flags):
+        assert exit_status(["--study=mine.toml", "--seeds=1", "--dry_run", *flags]) == 0
+        lines = capsys.readouterr().out.splitlines()
+        return [line.split() for line in lines if line.endswith("to run")], lines[-1]
+
+    whole, _ = listed()
+    part, then = listed("--conditions= Plain, 'clear, tuned',")
+    assert len(part) == 6 and part == [row for row in whole if row[0] == "CLEAR,"]
+    assert then.startswith("Then 2 runs")
+    assert [row[0] for row in listed("--conditions=plain")[0]] == ["plain"]
+    assert exit_status(["--study=mine.toml", "--conditions=ewk"]) == 2
+    assert "no condition 'ewk'. Did you mean ewc?" in capsys.readouterr().err
+
+
 def test_a_grid_has_every_combination_of_flags_and_settings():
     text = f"""
         learning_rate = [1e-3, 0.01]
