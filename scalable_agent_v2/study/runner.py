@@ -46,7 +46,8 @@ def run_study(
     design = design_of(definition, given, seeds)
     typed: dict[str, Any] = {"mode": "study", "study": study, "seeds": seeds}
     if conditions:
-        design, typed["conditions"] = narrowed(design, conditions), tuple(conditions)
+        design = narrowed(design, conditions)
+        typed["conditions"] = tuple(conditions)
     command = command_line(typed | given.given())
     slots = parallel_runs or processes.default_slots()
     folder = design.root / (file_name(name) or "study")
