@@ -112,7 +112,7 @@ def test_methods_keep_their_names_and_settings():
     promised |= {"shrink_and_perturb": "period share", "keep_recent": "", "keep_rewarded": ""}
     promised |= {"packnet": "retraining_share", "clonex": f"{replay} cost"}
     promised |= {"progress_and_compress": "cost decay compress_share"}
-    promised |= {"modules": "tolerance patience tau"}
+    promised |= {"modules": "tolerance patience tau warm_start"}
     for name, settings in promised.items():
         assert BUILT_IN[name] is getattr(methods, name.title().replace("_", ""))
         assert {*settings.split()} <= settings_of(BUILT_IN[name]).keys()

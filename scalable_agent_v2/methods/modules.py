@@ -11,6 +11,7 @@ from scalable_agent_v2.methods.protocol import Learner, Method, Statistics, Term
 from scalable_agent_v2.structs import Batch, Clock, Predictions
 
 _STARTS_TO_JUDGE_BY = 32  # A module that has seen fewer does not know its own task's range.
+_STRAY_SHARE = 1 / 256  # The most that one batch's strays may be, of a module's starts so far.
 _AVERAGED_PART = 10  # Soon after a switch, the average spans one in so many of the updates.
 
 
@@ -26,6 +27,7 @@ class Modules(Method):
     )
     patience: int = setting(8, "Starts that must speak for another module.", low=1, high=10**6)
     tau: float = setting(0.01, "The stored weights follow at this rate.", low=1e-9, high=1)
+    warm_start: bool | None = setting(None, "A new module copies the last. None is on pixels.")
 
     def build(self, learner: Learner) -> None:
         self.learner, store = learner, learner.modules
@@ -45,10 +47,13 @@ class Modules(Method):
         )
         counts = tf.cast(has_start, tf.float32) * (1 - batch.is_replayed)
         own = counts * tf.cast(chosen == store.live, tf.float32)
+        strays = (counts - own) * tf.cast(likeliest == store.live, tf.float32)
         powers = tf.stack([starts, tf.square(starts)])
         return {
             "own": tf.reduce_sum(own),
             "own_moments": tf.reduce_sum(own[:, None] * powers, axis=1),
+            "strays": tf.reduce_sum(strays),
+            "stray_moments": tf.reduce_sum(strays[:, None] * powers, axis=1),
             "votes": tf.reduce_sum((counts - own)[:, None] * tf.one_hot(chosen, store.size), 0),
             "moments": tf.reduce_sum((counts - own)[:, None] * powers, axis=1),
         }
@@ -57,8 +62,8 @@ class Modules(Method):
         store = self.learner.modules
         # PPO goes over the same unrolls again, and would teach this module the last one's policy.
         tf.cond(clock.frames == self.switched_at, lambda: self._load(store.live), lambda: None)
-        store.add_starts(statistics["own"], *tf.unstack(statistics["own_moments"]))
         is_confirmed = statistics["own"] > tf.reduce_sum(statistics["votes"])
+        self._add_starts(statistics, is_confirmed)
         for name, total in (("votes", self.votes), ("moments", self.moments)):
             total.assign(tf.where(is_confirmed, 0.0, total + statistics[name]))
         is_due = tf.reduce_max(self.votes) >= self.patience
@@ -66,6 +71,18 @@ class Modules(Method):
         # While in doubt it stores nothing, since the weights may be learning another task.
         tf.cond(tf.reduce_sum(self.votes) == 0, self._store, lambda: None)
         return {"live_module": store.live + 1, "modules": store.num_used}
+
+    def _add_starts(self, statistics: Statistics, is_confirmed: tf.Tensor) -> None:
+        """Strays among a task's starts are its rare ones. Left out, they would stay new for good.
+
+        At a boundary they are the next task's, so they must be too few to make it look known.
+        """
+        store = self.learner.modules
+        most = _STRAY_SHARE * tf.gather(store.counts.read_value(), store.live)
+        with_strays = tf.cast(is_confirmed & (statistics["strays"] <= most), tf.float32)
+        moments = statistics["own_moments"] + with_strays * statistics["stray_moments"]
+        count = statistics["own"] + with_strays * statistics["strays"]
+        store.add_starts(count, *tf.unstack(moments))
 
     def _store(self) -> None:
         rate = _AVERAGED_PART / (self.updates + _AVERAGED_PART)
@@ -79,11 +96,14 @@ class Modules(Method):
     def _switch(self, clock: Clock) -> None:
         learner, store = self.learner, self.learner.modules
         is_new = (chosen := tf.argmax(self.votes)) == store.num_used
-        self._load(chosen)
+        self._load(tf.where(is_new, store.live, chosen))
+        store.live.assign(chosen)
         self.switched_at.assign(clock.frames)
-        drawn = learner.random_weights(clock.seed)
-        for weight, untrained in zip(learner.weights, drawn, strict=True):
-            weight.assign(tf.where(is_new, untrained, weight))
+        # A colour means the same in every task. A plane of objects, or a vector's entry, need not.
+        if not (store.has_pixels if self.warm_start is None else self.warm_start):
+            drawn = learner.random_weights(clock.seed)
+            for weight, untrained in zip(learner.weights, drawn, strict=True):
+                weight.assign(tf.where(is_new, untrained, weight))
         store.add_starts(tf.reduce_sum(self.votes), *tf.unstack(self.moments))
         for total in (self.votes, self.moments, self.updates):
             total.assign(tf.zeros_like(total))

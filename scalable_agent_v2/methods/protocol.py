@@ -38,6 +38,7 @@ class ModuleStore(Protocol):
 
     size: int
     num_inputs: int
+    has_pixels: bool  # An input is a picture, such as Doom's, and not planes, such as MinAtar's.
     live: tf.Variable  # An int64 below `size`.
     counts: tf.Variable  # [size], the starts that each has been given.
 

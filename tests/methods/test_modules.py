@@ -123,6 +123,44 @@ def test_strays_add_no_module_and_a_slow_change_is_rolled_back():
     assert_allclose(flat(rig.learner.policy.weights), before, atol=1e-6)
 
 
+def test_a_tasks_rare_starts_become_known_but_a_boundarys_do_not():
+    rig = Rig()
+    rig.see(cues(0), times=32)
+    rig.see(np.r_[cues(0, 6), cues(1, 2)])  # Too many, beside 256.
+    assert rig.store.counts.numpy()[0] == 262
+    rig.see(np.r_[cues(0, 7), cues(1, 1)])
+    assert rig.store.counts.numpy()[0] == 270
+    assert rig.see(cues(1)) == (2, 2)
+
+    rig.see(cues(1), times=31)
+    rig.see(np.r_[cues(1, 7), cues(2, 1)], times=20)
+    assert rig.see(cues(2), times=3) == (2, 2)
+
+
+@pytest.mark.parametrize(
+    "task, setting, is_warm",
+    [
+        (PAIR[0], "", False),
+        (PAIR[0], "warm_start=true", True),
+        (world("LargePicture"), "", True),
+        pytest.param(world("LargePicture"), "warm_start=false", False, marks=slow),
+        pytest.param("minatar/breakout", "", False, marks=slow),
+    ],
+)
+def test_a_new_module_copies_the_last_on_pixels(task, setting, is_warm):
+    rig = Rig(Config(tasks=[task]), f"modules({setting})")
+    (seen,) = rig.batch.unrolls.env_outputs.observation
+    starts = np.ones(seen.shape[1:]) * (80 if rig.store.has_pixels else 1)
+    for place in range(3):
+        assert rig.see(place * starts) == (place + 1, place + 1)
+        if place:
+            assert np.allclose(rig.stored(place), rig.stored(place - 1), atol=1e-6) == is_warm
+        rig.see(place * starts, times=4)
+    first = rig.stored(0)
+    assert rig.see(0 * starts) == (1, 3)
+    assert_allclose(flat(rig.learner.policy.weights), first, atol=1e-6)
+
+
 @slow
 def test_replayed_unrolls_have_no_vote():
     rig = Rig(method="modules,clear")
