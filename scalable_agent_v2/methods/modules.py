@@ -25,13 +25,14 @@ class Modules(Method):
     tolerance: float = setting(
         4.0, "A start is new beyond this many times the usual distance.", low=1, high=1e9
     )
-    patience: int = setting(8, "Starts that must speak for another module.", low=1, high=10**6)
+    patience: int = setting(8, "Votes by which another module must lead.", low=1, high=10**6)
     tau: float = setting(0.01, "The stored weights follow at this rate.", low=1e-9, high=1)
     warm_start: bool | None = setting(None, "A new module copies the last. None is on pixels.")
 
     def build(self, learner: Learner) -> None:
         self.learner, store = learner, learner.modules
         self.votes = tf.Variable(tf.zeros(store.size), trainable=False)
+        self.own = tf.Variable(0.0, trainable=False)  # Votes for the live module, while in doubt.
         self.updates = tf.Variable(0.0, trainable=False)  # Since the last switch.
         self.switched_at = tf.Variable(-1, dtype=tf.int64, trainable=False)  # A frame.
         self.moments = tf.Variable(tf.zeros([2, store.num_inputs]), trainable=False)
@@ -64,9 +65,9 @@ class Modules(Method):
         tf.cond(clock.frames == self.switched_at, lambda: self._load(store.live), lambda: None)
         is_confirmed = statistics["own"] > tf.reduce_sum(statistics["votes"])
         self._add_starts(statistics, is_confirmed)
-        for name, total in (("votes", self.votes), ("moments", self.moments)):
+        for name, total in (("own", self.own), ("votes", self.votes), ("moments", self.moments)):
             total.assign(tf.where(is_confirmed, 0.0, total + statistics[name]))
-        is_due = tf.reduce_max(self.votes) >= self.patience
+        is_due = tf.reduce_max(self.votes) - self.own >= self.patience
         tf.cond(is_due, lambda: self._switch(clock), lambda: None)
         # While in doubt it stores nothing, since the weights may be learning another task.
         tf.cond(tf.reduce_sum(self.votes) == 0, self._store, lambda: None)
@@ -105,5 +106,5 @@ class Modules(Method):
             for weight, untrained in zip(learner.weights, drawn, strict=True):
                 weight.assign(tf.where(is_new, untrained, weight))
         store.add_starts(tf.reduce_sum(self.votes), *tf.unstack(self.moments))
-        for total in (self.votes, self.moments, self.updates):
+        for total in (self.own, self.votes, self.moments, self.updates):
             total.assign(tf.zeros_like(total))

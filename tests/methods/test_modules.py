@@ -123,6 +123,14 @@ def test_strays_add_no_module_and_a_slow_change_is_rolled_back():
     assert_allclose(flat(rig.learner.policy.weights), before, atol=1e-6)
 
 
+def test_another_module_must_lead_the_live_one():
+    rig = Rig()
+    rig.see(cues(0), times=4)
+    assert rig.see(np.r_[cues(0, 4), cues(1, 4)], times=3) == (1, 1) == rig.see(cues(0))
+    assert rig.see(np.r_[cues(0, 2), cues(1, 6)]) == (1, 1) == rig.see(cues(1, 3))
+    assert rig.see(cues(1, 1)) == (2, 2)
+
+
 def test_a_tasks_rare_starts_become_known_but_a_boundarys_do_not():
     rig = Rig()
     rig.see(cues(0), times=32)
