@@ -18,7 +18,7 @@ _AVERAGED_PART = 10  # Soon after a switch, the average spans one in so many of 
 class Modules(Method):
     """A set of weights for each kind of episode start. Only the one that is played is trained.
 
-    Each start votes for a module. Votes against the live one add up until a batch confirms it.
+    Each start votes for a module. Votes add up until a batch confirms the live one.
     """
 
     num_modules = 8
@@ -32,7 +32,6 @@ class Modules(Method):
     def build(self, learner: Learner) -> None:
         self.learner, store = learner, learner.modules
         self.votes = tf.Variable(tf.zeros(store.size), trainable=False)
-        self.own = tf.Variable(0.0, trainable=False)  # Votes for the live module, while in doubt.
         self.updates = tf.Variable(0.0, trainable=False)  # Since the last switch.
         self.switched_at = tf.Variable(-1, dtype=tf.int64, trainable=False)  # A frame.
         self.moments = tf.Variable(tf.zeros([2, store.num_inputs]), trainable=False)
@@ -51,11 +50,10 @@ class Modules(Method):
         strays = (counts - own) * tf.cast(likeliest == store.live, tf.float32)
         powers = tf.stack([starts, tf.square(starts)])
         return {
-            "own": tf.reduce_sum(own),
             "own_moments": tf.reduce_sum(own[:, None] * powers, axis=1),
             "strays": tf.reduce_sum(strays),
             "stray_moments": tf.reduce_sum(strays[:, None] * powers, axis=1),
-            "votes": tf.reduce_sum((counts - own)[:, None] * tf.one_hot(chosen, store.size), 0),
+            "votes": tf.reduce_sum(counts[:, None] * tf.one_hot(chosen, store.size), axis=0),
             "moments": tf.reduce_sum((counts - own)[:, None] * powers, axis=1),
         }
 
@@ -63,15 +61,19 @@ class Modules(Method):
         store = self.learner.modules
         # PPO goes over the same unrolls again, and would teach this module the last one's policy.
         tf.cond(clock.frames == self.switched_at, lambda: self._load(store.live), lambda: None)
-        is_confirmed = statistics["own"] > tf.reduce_sum(statistics["votes"])
+        is_confirmed = self._own(statistics["votes"]) > tf.reduce_sum(statistics["votes"]) / 2
         self._add_starts(statistics, is_confirmed)
-        for name, total in (("own", self.own), ("votes", self.votes), ("moments", self.moments)):
+        for name, total in (("votes", self.votes), ("moments", self.moments)):
             total.assign(tf.where(is_confirmed, 0.0, total + statistics[name]))
-        is_due = tf.reduce_max(self.votes) - self.own >= self.patience
+        is_due = tf.reduce_max(self.votes) - self._own(self.votes) >= self.patience
         tf.cond(is_due, lambda: self._switch(clock), lambda: None)
         # While in doubt it stores nothing, since the weights may be learning another task.
         tf.cond(tf.reduce_sum(self.votes) == 0, self._store, lambda: None)
         return {"live_module": store.live + 1, "modules": store.num_used}
+
+    def _own(self, votes: tf.Tensor) -> tf.Tensor:
+        """The votes for the live module."""
+        return tf.gather(tf.convert_to_tensor(votes), self.learner.modules.live)
 
     def _add_starts(self, statistics: Statistics, is_confirmed: tf.Tensor) -> None:
         """Strays among a task's starts are its rare ones. Left out, they would stay new for good.
@@ -82,7 +84,7 @@ class Modules(Method):
         most = _STRAY_SHARE * tf.gather(store.counts.read_value(), store.live)
         with_strays = tf.cast(is_confirmed & (statistics["strays"] <= most), tf.float32)
         moments = statistics["own_moments"] + with_strays * statistics["stray_moments"]
-        count = statistics["own"] + with_strays * statistics["strays"]
+        count = self._own(statistics["votes"]) + with_strays * statistics["strays"]
         store.add_starts(count, *tf.unstack(moments))
 
     def _store(self) -> None:
@@ -97,6 +99,7 @@ class Modules(Method):
     def _switch(self, clock: Clock) -> None:
         learner, store = self.learner, self.learner.modules
         is_new = (chosen := tf.argmax(self.votes)) == store.num_used
+        num_starts = tf.reduce_sum(self.votes) - self._own(self.votes)
         self._load(tf.where(is_new, store.live, chosen))
         store.live.assign(chosen)
         self.switched_at.assign(clock.frames)
@@ -105,6 +108,6 @@ class Modules(Method):
             drawn = learner.random_weights(clock.seed)
             for weight, untrained in zip(learner.weights, drawn, strict=True):
                 weight.assign(tf.where(is_new, untrained, weight))
-        store.add_starts(tf.reduce_sum(self.votes), *tf.unstack(self.moments))
-        for total in (self.own, self.votes, self.moments, self.updates):
+        store.add_starts(num_starts, *tf.unstack(self.moments))
+        for total in (self.votes, self.moments, self.updates):
             total.assign(tf.zeros_like(total))
