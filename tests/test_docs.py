@@ -36,7 +36,7 @@ def commands(page):
     for line in lines + re.findall(r"`([^`]+)`", prose(page)):
         if re.match(r"python experiment.py --|--study=", line) and not NO_DRY_RUN.search(line):
             flags = [x for x in shlex.split(line, comments=True) if x.startswith("--")]
-            yield " ".join(dict.fromkeys([*flags, "--dry_run"]))
+            yield shlex.join(dict.fromkeys([*flags, "--dry_run"]))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -56,4 +56,4 @@ def test_a_command_is_accepted(command, monkeypatch):
     for name in ("benchmarks", "examples"):
         Path(name).symlink_to(ROOT / name)
     monkeypatch.syspath_prepend(ROOT)
-    assert exit_status(command.split()) == 0
+    assert exit_status(shlex.split(command)) == 0
