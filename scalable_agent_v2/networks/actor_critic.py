@@ -89,7 +89,7 @@ class ActorCritic:
             self.variables = list(self.named_variables.values())
         self.live_variables = self.variables  # All but the stored modules, which come last.
         if size := config.num_modules:
-            self.modules = ModuleStore(self.network, self.named_weights, size, spec.inputs)
+            self.modules = ModuleStore(self.network, self.named_weights, size, spec)
             self.named_variables |= self.modules.named_variables
             self.variables = list(self.named_variables.values())
         # Of each untrained weight: its one value if it has only one, and its deviation.

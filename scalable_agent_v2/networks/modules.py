@@ -10,7 +10,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from scalable_agent_v2.environments.spaces import Input
+from scalable_agent_v2.environments.spaces import SharedSpec
+from scalable_agent_v2.environments.workers.graph import blank_step
 from scalable_agent_v2.errors import ConfigError
 from scalable_agent_v2.networks import by_row, naming
 from scalable_agent_v2.structs import MODULES, Batch
@@ -23,7 +24,7 @@ class ModuleStore:
     """`methods.ModuleStore` documents what a method may use."""
 
     def __init__(
-        self, network: Any, weights: Mapping[str, tf.Variable], size: int, inputs: Sequence[Input]
+        self, network: Any, weights: Mapping[str, tf.Variable], size: int, spec: SharedSpec
     ) -> None:
         def zeros(*shape: int, dtype: Any = tf.float32) -> tf.Variable:
             return tf.Variable(tf.zeros(shape, dtype), trainable=False)
@@ -32,8 +33,8 @@ class ModuleStore:
         self._of_keras = by_row.held_by_keras(network, weights)
         if len(self._of_keras) < len(weights):
             raise ConfigError("Modules need a torso of Keras's layers. Choose another --method.")
-        width = self._as_vectors([tf.zeros([1, *x.shape], x.dtype) for x in inputs]).shape[1]
-        self.has_pixels = any(x.kind == "image" and x.scale >= 255 for x in inputs)
+        width = self._as_vectors(blank_step(spec, 2).observation).shape[1]
+        self.has_pixels = any(x.kind == "image" and x.scale >= 255 for x in spec.inputs)
         self.live, self.counts = zeros(dtype=tf.int64), zeros(size)
         self._means, self._mean_squares = zeros(size, width), zeros(size, width)
         self._stored = {name: zeros(size, *weight.shape) for name, weight in weights.items()}
