@@ -12,7 +12,7 @@ from tabulate import tabulate
 
 from benchmarks.soak import watch
 from benchmarks.speed import spread, training_speed
-from scalable_agent_v2.settings.method_text import flags_of
+from scalable_agent_v2.settings.method_text import setting_in
 from scalable_agent_v2.storage.folder import RunFolder
 
 CAPACITIES = (2_400_000, 24_000_000)
@@ -27,9 +27,9 @@ _FILL = """
 
 def train(folder: RunFolder, capacity: int, frames: int) -> tuple[float, float]:
     """Trains up to `frames`. Returns frames a second, and the peak of memory in MB."""
-    flags = ["--level_name=sequential", "--evaluations_per_phase=0"]
-    flags += ["--teacher_tau=0.003", "--learner_preset=plain"]
-    flags += [f"--replay_capacity_frames={capacity}", f"--total_environment_frames={frames}"]
+    flags = ["--flagfile=paper_clear", "--evaluations_per_phase=0"]
+    flags += [f"--method=clear(replay_capacity_frames={capacity},policy_cloning_cost=0.03),teacher"]
+    flags += [f"--total_environment_frames={frames}"]
     before = len(folder.read_rows())
     _, peak, *_ = watch(flags, folder, period_seconds=0.5).max(axis=0)
     return training_speed(folder.read_rows()[before:]), peak
@@ -39,7 +39,9 @@ def fill(folder: RunFolder) -> None:
     config = folder.read_config()
     with contextlib.closing(sqlite3.connect(folder.replay)) as database, database:
         (played,) = database.execute("SELECT count(*) FROM unrolls").fetchone()
-        copies = flags_of(config.method)["replay_capacity_frames"] // config.unroll_length - played
+        copies = (
+            setting_in(config.method, "replay_capacity_frames") // config.unroll_length - played
+        )
         database.execute(_FILL, {"copies": copies, "played": played})
 
 

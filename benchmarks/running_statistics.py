@@ -4,7 +4,7 @@ import keras
 import tensorflow as tf
 
 from scalable_agent_v2 import Method
-from scalable_agent_v2.networks.layers import dense
+from scalable_agent_v2.networks.torsos import dense
 
 
 class Torso(keras.Layer):

@@ -17,9 +17,9 @@ from tabulate import tabulate
 from scalable_agent_v2.storage.folder import RunFolder
 
 FLAGS = (
-    "--level_name=sequential",
+    "--flagfile=paper_clear",
     "--total_environment_frames=48e6",
-    "--replay_capacity_frames=2.4e6",
+    "--method=clear(replay_capacity_frames=2.4e6,policy_cloning_cost=0.03),teacher",
 )
 
 

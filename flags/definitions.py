@@ -7,9 +7,7 @@ from typing import Any
 from absl import flags
 
 from scalable_agent_v2.errors import ConfigError, suggest
-from scalable_agent_v2.methods.loading import BUILT_IN
 from scalable_agent_v2.settings.config import FIELDS, Config
-from scalable_agent_v2.settings.method_text import PART_OF_FLAG
 from scalable_agent_v2.settings.parsers import (
     boolean,
     choice,
@@ -21,7 +19,7 @@ from scalable_agent_v2.settings.parsers import (
     text,
 )
 
-from .flag_files import FromPreset, expand_flag_files
+from .flag_files import expand_flag_files
 
 MODES = ("train", "test", "study", "report", "export", "benchmark", "check")
 MAIN, _STUDIES = "What to do", "Studies"
@@ -84,7 +82,7 @@ def parse(arguments: Sequence[str]) -> tuple[Command, Config]:
         else:
             flags.DEFINE_string(name, None, field.metadata["help"], values)
     try:
-        _, *stray = values(["", *map(_tidy, expanded := list(expand_flag_files(arguments)))])
+        _, *stray = values(["", *map(_tidy, expand_flag_files(arguments))])
     except flags.UnrecognizedFlagError as error:
         nearest = suggest(f"--{error.flagname}", (f"--{name}" for name in ALL_FIELDS))
         raise ConfigError(f"There is no flag --{error.flagname}. {nearest}") from None
@@ -96,18 +94,7 @@ def parse(arguments: Sequence[str]) -> tuple[Command, Config]:
         )
     typed: dict[str, Any] = values.flag_values_dict()
     command = Command(**{name: typed[name] for name in _COMMAND_FIELDS})
-    config = Config(**{name: typed[name] for name in FIELDS})
-    methods = [each for each in expanded if _tidy(each).partition("=")[0] == "--method"]
-    if methods and isinstance(methods[-1], FromPreset):
-        config = _with_flagged_parts(config)
-    return command, config
-
-
-def _with_flagged_parts(config: Config) -> Config:
-    """Flags after a preset have always been able to switch on a part that it lacks."""
-    has = BUILT_IN[config.method].__dataclass_fields__  # type: ignore[attr-defined]
-    parts = [x for flag, x in PART_OF_FLAG.items() if getattr(config, flag) and flag not in has]
-    return dataclasses.replace(config, method=[config.method, *parts])
+    return command, Config(**{name: typed[name] for name in FIELDS})
 
 
 class _Switch(flags.BooleanFlag):

@@ -12,10 +12,6 @@ _PRESETS = Path(__file__).with_name("presets")
 _QUOTED_OR_COMMENT = re.compile(r"""((?<=[=\s])(?:"[^"]*"|'[^']*'))|(?:^|\s)(?:#|// ).*""")
 
 
-class FromPreset(str):
-    """A flag that one of our own files gave."""
-
-
 def preset_names() -> list[str]:
     return sorted(path.stem for path in _PRESETS.glob("*.flags"))
 
@@ -32,7 +28,6 @@ def expand_flag_files(arguments: Sequence[str], inside: tuple[Path, ...] = ()) -
             raise ConfigError(f"{path} includes itself; take that --flagfile out of it.")
         if not (found := list(_flags_in(path))):
             raise ConfigError(f"{path} holds no flags. Write one a line, as --name=value.")
-        found = list(map(FromPreset, found)) if path.parent == _PRESETS else found
         yield from expand_flag_files(found, (*inside, path))
 
 

@@ -40,10 +40,7 @@ def _methods() -> list[str]:
         about += "".join(f" It brings {name_of(needed)}." for needed in needs_of(kind))
         lines.append(_entry(f"  {name}", f"{about} Told: {kind.told}."))
         lines += [_entry(f"    {key}={x.default}", x.help) for key, x in settings_of(kind).items()]
-    return [
-        *lines,
-        "  These flags each set one of those settings. Without --method, they choose it.",
-    ]
+    return lines
 
 
 def _defaults(name: str) -> str:

@@ -11,6 +11,7 @@ Items = Mapping[str, Mapping[str, Any]]  # Groups of named variables, as a check
 SUCCESS = "success_rate"
 HEADS = ("policy_head/", "baseline_head/")  # How the names of their weights begin.
 MODULES = "modules"  # How the names of their variables begin.
+AVERAGE = "average"  # The checkpoint's group for --policy_average, with the weights' own names.
 Array = Any  # A NumPy array or a tensor, depending on the side of the graph.
 
 
@@ -143,6 +144,11 @@ class Policy(Protocol):
     def initial_state(self, batch_size: Array) -> tuple[Array, ...]: ...
 
     def act(self, step: StepOutput, state: Any, seed: Array) -> tuple[AgentOutput, Any]: ...
+
+
+def played_variables(policy: Policy, items: Items) -> dict[str, Any]:
+    """Returns the policy's variables, with each weight's average in its place if there is one."""
+    return {**policy.named_variables, **items.get(AVERAGE, {})}
 
 
 class Agent(Protocol):

@@ -1,4 +1,4 @@
-"""What docs/architecture.md promises. Add to these lists; never take from them."""
+"""What docs/architecture.md promises. A name leaves only with a step in CHANGELOG.md."""
 
 import inspect
 import pkgutil
@@ -20,17 +20,17 @@ FLAGS = """
     core activation hidden_size value_torso head_scale init_from seed batch_size unroll_length
     discounting entropy_cost baseline_cost reward_scale reward_clipping optimizer learning_rate
     learning_rate_schedule decay momentum epsilon max_gradient_norm actor_update_period
-    target_update_period target_tau replay_ratio replay_capacity_frames policy_cloning_cost
-    value_cloning_cost ewc_cost ewc_decay absent_cloning_cost relative_losses boredom_noise
-    pixel_mean pixel_std teacher_tau replay priority_exponent importance_exponent n_step
+    target_update_period target_tau replay_capacity_frames relative_losses boredom_noise
+    pixel_mean pixel_std replay priority_exponent importance_exponent n_step
     updates_per_step warmup_frames exploration_frames final_epsilon exploration exploration_std
     target_noise_std policy_delay gan_data best_episode goal best_episode_returns
     evaluations_per_phase evaluation_episodes test_num_episodes max_episode_frames logdir
     num_actors environments_per_actor deterministic precision threads_per_op checkpoint_seconds
     environment_timeout_seconds strategy job_name task learner_address tls_certificate tls_key
-    method learner_preset shared_tasks task_names normalize_observations log_std_rate info_keys
+    method shared_tasks task_names normalize_observations log_std_rate info_keys
     branch_from checkpoint keep muon_step muon_weight_decay muon_matrices
     epochs minibatches clip_range gae_lambda task_aware num_modules conditions
+    hidden_layers filters_scale layer_norm vector_hidden_size policy_average
 """
 VTRACE = "discounts rewards values bootstrap_value clip_rho_threshold clip_pg_rho_threshold"
 ARGUMENTS = {

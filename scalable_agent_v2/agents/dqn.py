@@ -7,9 +7,10 @@ import keras
 import tensorflow as tf
 
 from scalable_agent_v2.agents.off_policy import OffPolicyAgent
+from scalable_agent_v2.agents.policy_average import PolicyAverage
 from scalable_agent_v2.environments.spaces import SharedSpec
 from scalable_agent_v2.environments.workers.graph import blank_step
-from scalable_agent_v2.networks import layers, naming, optimizers
+from scalable_agent_v2.networks import layers, naming, optimizers, torsos
 from scalable_agent_v2.replay.transitions import Transition
 from scalable_agent_v2.resolve.plans import Plan
 from scalable_agent_v2.settings.config import Config
@@ -31,7 +32,7 @@ class QNetwork:
 
     def __init__(self, config: Config, spec: SharedSpec) -> None:
         self.spec, self._encoder = spec, layers.Encoder(spec.inputs, config)
-        self._head = layers.dense(spec.actions.counts[0], scale=config.head_scale)
+        self._head = torsos.dense(spec.actions.counts[0], scale=config.head_scale)
         self.values(blank_step(spec, 2).observation)  # Creates the variables.
         self.variables = layers.variables_of(self._encoder, self._head)
         parts = {"encoder": self._encoder, "head": self._head}
@@ -62,7 +63,12 @@ class Dqn:
         period, tau = config.target_update_period, config.target_tau
         self._update_target = periodic_target_update(*pair, period, tau)
         target_state = {**self._target.named_variables, "calls": self._update_target.calls}
-        self.state = {"optimizer": self._optimizer.state, "target": target_state}
+        self._average = PolicyAverage(online.named_variables, config.policy_average)
+        self.state = {
+            "optimizer": self._optimizer.state,
+            "target": target_state,
+            **self._average.state,
+        }
 
     def exploration_state(self, batch_size: int) -> tuple[()]:
         return ()
@@ -100,6 +106,7 @@ class Dqn:
         gradients, norm = optimizers.checked_and_clipped(gradients, self._config.max_gradient_norm)
         self._optimizer.apply(gradients, rate)
         self._update_target()
+        self._average.update()
         return errors, loss, norm
 
 

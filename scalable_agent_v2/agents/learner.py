@@ -1,7 +1,7 @@
 """One update of an actor-critic: V-trace's losses, and whatever the run's methods add."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import tensorflow as tf
 from scalable_agent_v2.agents import objectives
 from scalable_agent_v2.agents.hooks import Hooks
 from scalable_agent_v2.agents.learner_view import LearnerView
+from scalable_agent_v2.agents.policy_average import PolicyAverage
 from scalable_agent_v2.backend import devices
 from scalable_agent_v2.environments.workers.graph import stateless_seed
 from scalable_agent_v2.methods.faults import fault
@@ -33,7 +34,7 @@ class Learner:
         self._is_on_policy, self._is_on_gpus = config.agent != "impala", bool(devices.gpus())
         self._replicas = strategy.num_replicas_in_sync if strategy else 1
         self.optimizer = optimizers.make_optimizer(config, policy.named_weights)
-        self.state = {"optimizer": self.optimizer.state}
+        self.state: dict[str, Mapping[str, tf.Variable]] = {"optimizer": self.optimizer.state}
         self.target: ActorCritic | None = None
         if not self._is_on_policy and (config.target_update_period > 1 or config.target_tau < 1):
             self.target = policy.copy()
@@ -42,7 +43,13 @@ class Learner:
             self._update_target = periodic_target_update(*pair, period, tau)
             calls = self._update_target.calls
             self.state["target"] = {**self.target.named_variables, "calls": calls}
-        view = LearnerView(policy, self.optimizer, plan.replay_ratio, self._own_loss)
+        # Evaluation plays a network's stored modules, and each of those is an average already.
+        rate = config.policy_average if policy.modules is None else 0.0
+        self._average = PolicyAverage(policy.named_weights, rate)
+        self.state |= self._average.state
+        view = LearnerView(
+            policy, self.optimizer, plan.replay_ratio, config.policy_average, self._own_loss
+        )
         self.hooks = Hooks(plan.methods, view, is_replicated=self._replicas > 1)
         self.state |= self.hooks.state
         if self.hooks.having("end_phase"):
@@ -81,6 +88,7 @@ class Learner:
             self._update_target()
         metrics = {**terms, "gradient_norm": norm}
         logged, soundness = self.hooks.after_update(statistics, clock, metrics)
+        self._average.update()
         return metrics | logged, soundness
 
     def _rates(self, learning_rate: tf.Tensor, task: tf.Tensor) -> Any:

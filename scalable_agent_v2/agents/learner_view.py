@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from scalable_agent_v2.networks import hidden_layers, layers
+from scalable_agent_v2.networks import hidden_layers, torsos
 from scalable_agent_v2.networks.actor_critic import ActorCritic
 from scalable_agent_v2.networks.distributions import action_distribution
 from scalable_agent_v2.networks.modules import ModuleStore
@@ -20,10 +20,11 @@ class LearnerView:
         policy: ActorCritic,
         optimizer: Optimizer,
         replay_ratio: float,
+        policy_average: float,
         own_loss: Callable[[Batch], tf.Tensor],
     ) -> None:
         self._policy, self._optimizer, self._replay_ratio = policy, optimizer, replay_ratio
-        self._own_loss = own_loss
+        self._own_loss, self.policy_average = own_loss, policy_average
         self.weights: Sequence[tf.Variable] = list(policy.weights)
         self.named_weights: Any = dict(policy.named_weights)
         self.num_features, self.num_heads = policy.num_features, policy.network.num_heads
@@ -65,7 +66,7 @@ class LearnerView:
     def random_weights(self, seed: tf.Tensor) -> list[tf.Tensor]:
         seeds = tf.unstack(tf.random.experimental.stateless_split(seed, len(self.weights)))
         return [
-            tf.random.stateless_truncated_normal(weight.shape, own, mean, std / layers.CUT_STD)
+            tf.random.stateless_truncated_normal(weight.shape, own, mean, std / torsos.CUT_STD)
             for weight, own, (mean, std) in zip(
                 self.weights, seeds, self._policy.first_scales, strict=True
             )

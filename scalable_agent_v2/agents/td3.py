@@ -7,9 +7,10 @@ from typing import Any
 import tensorflow as tf
 
 from scalable_agent_v2.agents.off_policy import OffPolicyAgent
+from scalable_agent_v2.agents.policy_average import PolicyAverage
 from scalable_agent_v2.environments.spaces import Input, SharedSpec
 from scalable_agent_v2.environments.workers.graph import blank_step
-from scalable_agent_v2.networks import layers, naming, optimizers
+from scalable_agent_v2.networks import layers, naming, optimizers, torsos
 from scalable_agent_v2.replay.transitions import Transition
 from scalable_agent_v2.resolve.plans import Plan
 from scalable_agent_v2.settings.config import Config
@@ -26,7 +27,7 @@ class Actor:
 
     def __init__(self, config: Config, spec: SharedSpec) -> None:
         self._encoder = layers.Encoder(spec.inputs, config)
-        self._head = layers.dense(spec.actions.size, scale=config.head_scale)
+        self._head = torsos.dense(spec.actions.size, scale=config.head_scale)
         self(blank_step(spec, 2).observation)  # Creates the variables.
         self.variables = layers.variables_of(self._encoder, self._head)
         parts = {"encoder": self._encoder, "head": self._head}
@@ -54,10 +55,10 @@ class Critic:
         inputs = (*spec.inputs, Input("vector", spec.actions.shape, "float32"))
         self._layers = [
             layers.Encoder(inputs, config),
-            layers.dense(1, scale=config.head_scale),
+            torsos.dense(1, scale=config.head_scale),
         ]
         if any(each.kind in ("image", "text") for each in inputs):  # These have not met the action.
-            self._layers.insert(1, layers.dense(config.hidden_size, layers.activation_of(config)))
+            self._layers.insert(1, torsos.hidden_layer(torsos.TorsoShape.beside_images(config)))
         self(blank_step(spec, 2).observation, tf.zeros([2, spec.actions.size]))
         self.variables = layers.variables_of(*self._layers)
         self.named_variables = naming.name_variables(self._layers, self.variables)
@@ -89,7 +90,9 @@ class Td3:
         self._actor_optimizer = optimizers.make_optimizer(config, of_actor)
         self._critic_optimizer = optimizers.make_optimizer(config, of_critics)
         self._updates = tf.Variable(0, dtype=tf.int64, trainable=False)
+        self._average = PolicyAverage(actor.named_variables, config.policy_average)
         self.state = {
+            **self._average.state,
             "critics": critics,
             "target": {**targets, "calls": self._update_targets.calls},
             "optimizer": {
@@ -147,6 +150,7 @@ class Td3:
             loss += self._actor.regularization()
         norm = self._descend(self._actor_optimizer, tape, loss, self._actor_weights, rate)
         self._update_targets()
+        self._average.update()
         return norm
 
     def _descend(self, optimizer: Any, tape: Any, loss: Any, weights: Any, rate: Any) -> tf.Tensor:

@@ -86,6 +86,13 @@ class SharedSpec:
     def network_view(self) -> tuple[tuple[Input, ...], Actions]:
         return self.inputs, self.actions
 
+    def has_vectors_beside_images(self, agent: str) -> bool:
+        """Whether a network needs an mlp beside its torso. TD3's critics take the action in one."""
+        kinds = {each.kind for each in self.inputs}
+        if agent == "td3":
+            return bool(kinds & {"image", "text"})
+        return "image" in kinds and bool(kinds & {"vector", "categorical"})
+
     @property
     def has_wide_ends(self) -> bool:
         """Whether the network has a word embedding, or a head of 16 outputs or more."""

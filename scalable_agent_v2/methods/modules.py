@@ -1,4 +1,4 @@
-"""Modules, the default on a sequence of MinAtar's games. See docs/modules.md.
+"""A network for each task, with no task labels. See docs/modules.md.
 
 As in SANE (Powers et al. 2022), modules are added as tasks appear and only one is trained at a
 time. Here the first observations of episodes choose it.
@@ -9,10 +9,10 @@ from __future__ import annotations
 from scalable_agent_v2.lazy import tf
 from scalable_agent_v2.methods.protocol import Learner, Method, Statistics, Terms, setting
 from scalable_agent_v2.structs import Batch, Clock, Predictions
+from scalable_agent_v2.target_updates import warmed_up_rate
 
 _STARTS_TO_JUDGE_BY = 32  # A module that has seen fewer does not know its own task's range.
 _STRAY_SHARE = 1 / 256  # The most that one batch's strays may be, of a module's starts so far.
-_AVERAGED_PART = 10  # Soon after a switch, the average spans one in so many of the updates.
 
 
 class Modules(Method):
@@ -26,7 +26,9 @@ class Modules(Method):
         4.0, "A start is new beyond this many times the usual distance.", low=1, high=1e9
     )
     patience: int = setting(8, "Votes by which another module must lead.", low=1, high=10**6)
-    tau: float = setting(0.01, "The stored weights follow at this rate.", low=1e-9, high=1)
+    tau: float | None = setting(
+        None, "The stored weights follow at this rate. None is --policy_average.", low=1e-9, high=1
+    )
     warm_start: bool | None = setting(None, "A new module copies the last. None is on pixels.")
 
     def build(self, learner: Learner) -> None:
@@ -88,8 +90,8 @@ class Modules(Method):
         store.add_starts(count, *tf.unstack(moments))
 
     def _store(self) -> None:
-        rate = _AVERAGED_PART / (self.updates + _AVERAGED_PART)
-        self.learner.modules.store(tf.maximum(rate, self.tau))
+        rate = self.tau or self.learner.policy_average or 1.0
+        self.learner.modules.store(warmed_up_rate(rate, self.updates.read_value()))
         self.updates.assign_add(1.0)
 
     def _load(self, module: tf.Tensor) -> None:

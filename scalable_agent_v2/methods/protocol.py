@@ -66,6 +66,7 @@ class Learner(Network, Protocol):
     """What a method may use of the learner. As a `Network`, it is the one that is trained."""
 
     named_weights: Mapping[str, tf.Variable]  # Such as policy_head/linear/kernel.
+    policy_average: float  # The rate of --policy_average, or 0.
     num_features: int
     num_heads: int  # The last axis of each head's weights has this many equal parts, by task.
 

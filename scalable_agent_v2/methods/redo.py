@@ -44,9 +44,10 @@ class Redo(Method):
         weights, untrained = self.learner.weights, self.learner.random_weights(clock.seed)
         new = {id(weight): x for weight, x in zip(weights, untrained, strict=True)}
         dormant = {k: x <= self.threshold * tf.reduce_mean(x) for k, x in activities.items()}
-        for name, layer in self.layers.items():
-            for weight in (layer.kernel, layer.bias):
-                self._replace(weight, dormant[name], new[id(weight)])
+        for name in self.layers:
+            for own, weight in self.learner.named_weights.items():
+                if own.startswith(f"{name}/"):  # Its kernel, its bias, and those of its layer norm.
+                    self._replace(weight, dormant[name], new[id(weight)])
             self.recycled.assign_add(tf.reduce_sum(tf.cast(dormant[name], tf.float32)))
         for name, layer in self.layers.items():  # Last, or the next layer's new ones would undo it.
             for kernel, units in layer.readers:

@@ -8,6 +8,7 @@ from scalable_agent_v2.lazy import tf
 from scalable_agent_v2.methods.clear import Clear
 from scalable_agent_v2.methods.protocol import Learner, Method, Statistics, setting
 from scalable_agent_v2.structs import Batch, Clock
+from scalable_agent_v2.target_updates import update_target_variables
 
 
 class Teacher(Method):
@@ -30,5 +31,4 @@ class Teacher(Method):
         return batch._replace(cloning_target=target)
 
     def after_update(self, statistics: Statistics, clock: Clock) -> None:
-        for slow, fast in zip(self.network.weights, self.learner.weights, strict=True):
-            slow.assign_add(self.tau * (fast - slow))
+        update_target_variables(self.network.weights, self.learner.weights, self.tau)

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from scalable_agent_v2.environments.spaces import SharedSpec
 from scalable_agent_v2.environments.workers.graph import blank_step, step_signature, with_rows
-from scalable_agent_v2.networks import distributions, layers, naming, task_masks
+from scalable_agent_v2.networks import distributions, layers, naming, task_masks, torsos
 from scalable_agent_v2.networks.modules import ModuleStore
 from scalable_agent_v2.settings.config import Config
 from scalable_agent_v2.structs import (
@@ -36,7 +36,7 @@ class Network(keras.Layer):
         self.policy_head = distributions.PolicyHead(
             spec.actions, config.head_scale, config.log_std_rate or 1.0, self.num_heads
         )
-        self.baseline_head = layers.dense(self.num_heads, scale=config.head_scale)
+        self.baseline_head = torsos.dense(self.num_heads, scale=config.head_scale)
         self.built = True
 
     def call(

@@ -8,7 +8,8 @@ from keras import layers
 from tensorflow_probability import distributions as tfd
 
 from scalable_agent_v2.environments.spaces import Actions
-from scalable_agent_v2.networks.layers import IMPOSSIBLE, dense, of_task
+from scalable_agent_v2.networks.layers import IMPOSSIBLE, of_task
+from scalable_agent_v2.networks.torsos import dense
 
 LOG_STD_RANGE = (-5.0, 2.0)  # Keeps importance ratios and divergences finite.
 

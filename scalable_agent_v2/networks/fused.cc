@@ -2,6 +2,7 @@
 // fused.py says what each op computes. They use TensorFlow's C interface, which compiles in seconds.
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <cstring>
 #include <initializer_list>
@@ -34,6 +35,59 @@ void Store(Bfloat16* place, float value) {  // To the nearest, and ties to even.
   *place = (value == value ? wide + 0x7fff + (wide >> 16 & 1) : 0x7fc00000) >> 16;
 }
 
+// Sixteen neighbouring units or filters, which the compiler keeps in vector registers.
+constexpr int kLanes = 16;
+using Lanes = float __attribute__((vector_size(kLanes * sizeof(float))));
+using LaneBits = uint32_t __attribute__((vector_size(kLanes * sizeof(uint32_t))));
+using Bfloat16Lanes = Bfloat16 __attribute__((vector_size(kLanes * sizeof(Bfloat16))));
+
+// A std::vector of these is aligned, which one of bare Lanes need not be.
+struct alignas(sizeof(Lanes)) Cell {
+  Lanes lanes;
+};
+
+Lanes LoadLanes(const float* place) {
+  Lanes values;
+  std::memcpy(&values, place, sizeof(values));
+  return values;
+}
+Lanes LoadLanes(const Bfloat16* place) {
+  Bfloat16Lanes bits;
+  std::memcpy(&bits, place, sizeof(bits));
+  return (Lanes)(__builtin_convertvector(bits, LaneBits) << 16);
+}
+
+void StoreLanes(float* place, Lanes values) { std::memcpy(place, &values, sizeof(values)); }
+void StoreLanes(Bfloat16* place, Lanes values) {
+  const LaneBits wide = (LaneBits)values, rounded = wide + 0x7fff + (wide >> 16 & 1);
+  const LaneBits kept = values == values ? rounded : LaneBits{} + 0x7fc00000;
+  const auto bits = __builtin_convertvector(kept >> 16, Bfloat16Lanes);
+  std::memcpy(place, &bits, sizeof(bits));
+}
+
+void AddLanes(float* place, Lanes values) { StoreLanes(place, LoadLanes(place) + values); }
+
+// Returns `values` where `sign` is above 0, and `values` times `slope` elsewhere.
+Lanes Sloped(Lanes values, Lanes sign, float slope) { return sign > 0 ? values : values * slope; }
+
+#ifdef __clang__
+#define PICK_LANES(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define PICK_LANES(a, b, ...) __builtin_shuffle(a, b, LaneBits{__VA_ARGS__})
+#endif
+
+// Returns each row's sum, one in each lane. That costs far less than sixteen separate sums.
+template <int kRows = kLanes>
+Lanes SumEach(const Lanes* rows) {
+  if constexpr (kRows == 1) {
+    return *rows;
+  } else {
+    const Lanes a = SumEach<kRows / 2>(rows), b = SumEach<kRows / 2>(rows + kRows / 2);
+    return PICK_LANES(a, b, 0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30) +
+           PICK_LANES(a, b, 1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31);
+  }
+}
+
 template <typename T>
 struct Array {
   T* data;
@@ -41,12 +95,12 @@ struct Array {
   int64_t size;
 };
 
-// One run of a kernel: its inputs, its outputs and its two float attributes.
+// One run of a kernel: its inputs, its outputs and its float attributes.
 class Call {
  public:
   struct Failed {};
   struct Attributes {
-    float scale = 1, slope = 0;
+    float scale = 1, slope = 0, epsilon = 0;
   };
 
   Call(TF_OpKernelContext* context, Attributes given) : attributes(given), context_(context) {}
@@ -157,12 +211,130 @@ void ActivateGradient(Call& call) {
   }
 }
 
-// The `small` torso's convolution on images that are mostly zero: only the rest costs time.
-constexpr int kSide = 3, kMargin = kSide - 1, kFilters = 16;
-using Filters = float __attribute__((vector_size(kFilters * sizeof(float))));
-struct alignas(sizeof(Filters)) Cell {
-  Filters filters;
+// Layer norm of x + bias over the last axis, and the activation. It takes a block of sixteen rows
+// at a time, and within that a part of sixteen units at a time.
+template <typename T>
+class LayerNorm {
+ public:
+  explicit LayerNorm(Call& call) : attributes_(call.attributes), x_(call.Input<T>(0)) {
+    auto bias = call.Input<float>(1), gain = call.Input<float>(2), offset = call.Input<float>(3);
+    units_ = bias.size;
+    call.Require(!x_.shape.empty() && units_ > 0 && units_ % kLanes == 0 &&
+                 x_.shape.back() == units_ && gain.size == units_ && offset.size == units_);
+    bias_ = bias.data, gain_ = gain.data, offset_ = offset.data;
+    centred_.resize(units_);
+  }
+
+  void Forward(T* y) {
+    const int units = units_;
+    const float slope = attributes_.slope;
+    for (int64_t start = 0; start < x_.size; start += kLanes * units) {
+      const int rows = Standardize(start);
+      for (int unit = 0; unit < units; unit += kLanes) {
+        const Lanes gain = LoadLanes(gain_ + unit), offset = LoadLanes(offset_ + unit);
+        const Cell* centred = &centred_[unit];
+        for (int row = 0; row < rows; ++row) {
+          const Lanes z = centred[row].lanes * scales_[row] * gain + offset;
+          StoreLanes(y + start + row * units + unit, Sloped(z, z, slope));
+        }
+      }
+    }
+  }
+
+  void Backward(const T* dy, T* dx, float* dbias, float* dgain, float* doffset) {
+    const int units = units_;
+    const float slope = attributes_.slope;
+    std::vector<Cell> block(units);
+    Lanes sums[kLanes] = {}, products[kLanes] = {};
+    for (float* total : {dbias, dgain, doffset}) std::fill_n(total, units, 0.0f);
+    for (int64_t start = 0; start < x_.size; start += kLanes * units) {
+      const int rows = Standardize(start);
+      for (int unit = 0; unit < units; unit += kLanes) {
+        const Lanes gain = LoadLanes(gain_ + unit), offset = LoadLanes(offset_ + unit);
+        Cell *centred = &centred_[unit], *dscores = &block[unit];
+        Lanes of_gain{}, of_offset{};
+        for (int row = 0; row < rows; ++row) {
+          const Lanes score = centred[row].lanes * scales_[row], z = score * gain + offset;
+          const Lanes dz = Sloped(LoadLanes(dy + start + row * units + unit), z, slope);
+          const Lanes dscore = dscores[row].lanes = dz * gain;
+          of_offset += dz, of_gain += dz * score;
+          sums[row] = unit ? sums[row] + dscore : dscore;
+          products[row] = unit ? products[row] + dscore * score : dscore * score;
+        }
+        AddLanes(dgain + unit, of_gain), AddLanes(doffset + unit, of_offset);
+      }
+      // Normalising undoes any change that shifts a whole row, or that only stretches it.
+      float shifts[kLanes], stretches[kLanes];
+      StoreLanes(shifts, SumEach(sums) / float(units));
+      StoreLanes(stretches, SumEach(products) / float(units) * LoadLanes(scales_));
+      for (int unit = 0; unit < units; unit += kLanes) {
+        const Cell *centred = &centred_[unit], *dscores = &block[unit];
+        Lanes of_bias{};
+        for (int row = 0; row < rows; ++row) {
+          const Lanes undone = shifts[row] + centred[row].lanes * stretches[row];
+          const Lanes gradient = (dscores[row].lanes - undone) * scales_[row];
+          StoreLanes(dx + start + row * units + unit, gradient);
+          of_bias += gradient;
+        }
+        AddLanes(dbias + unit, of_bias);
+      }
+    }
+  }
+
+ private:
+  // Fills `centred_` and `scales_` for the block at `start`, and returns its number of rows.
+  int Standardize(int64_t start) {
+    const int units = units_, rows = std::min<int64_t>(kLanes, (x_.size - start) / units);
+    const T* x = x_.data + start;
+    for (int unit = 0; unit < units; unit += kLanes) {
+      const Lanes bias = LoadLanes(bias_ + unit);
+      Cell* values = &centred_[unit];
+      for (int row = 0; row < rows; ++row) {
+        const Lanes value = values[row].lanes = LoadLanes(x + row * units + unit) + bias;
+        sums_[row] = unit ? sums_[row] + value : value;
+      }
+    }
+    float means[kLanes];
+    StoreLanes(means, SumEach(sums_) / float(units));
+    for (int unit = 0; unit < units; unit += kLanes) {
+      Cell* values = &centred_[unit];
+      for (int row = 0; row < rows; ++row) {
+        const Lanes centred = values[row].lanes -= means[row];
+        sums_[row] = unit ? sums_[row] + centred * centred : centred * centred;
+      }
+    }
+    StoreLanes(scales_, SumEach(sums_) / float(units) + attributes_.epsilon);
+#pragma omp simd
+    for (int row = 0; row < kLanes; ++row) scales_[row] = 1 / std::sqrt(scales_[row]);
+    return rows;
+  }
+
+  const Call::Attributes attributes_;
+  const Array<const T> x_;
+  const float *bias_, *gain_, *offset_;
+  int units_;
+  std::vector<Cell> centred_;  // x + bias less its row's mean, at [a part's first unit + row].
+  float scales_[kLanes];       // One over each row's deviation.
+  Lanes sums_[kLanes] = {};
 };
+
+template <typename T>
+void Normalize(Call& call) {
+  T* y = call.Output<T>(0, call.ShapeOf(0), {0}).data;
+  LayerNorm<T>(call).Forward(y);
+}
+
+template <typename T>
+void NormalizeGradient(Call& call) {
+  T* dx = call.Output<T>(0, call.ShapeOf(4), {4}).data;
+  auto dy = call.Input<T>(4);
+  call.Require(dy.shape == call.ShapeOf(0));
+  auto sums = [&](int index) { return call.Output<float>(index, call.ShapeOf(index)).data; };
+  LayerNorm<T>(call).Backward(dy.data, dx, sums(1), sums(2), sums(3));
+}
+
+// The `small` torso's convolution on images that are mostly zero: only the rest costs time.
+constexpr int kSide = 3, kMargin = kSide - 1;
 
 // Returns a bit for each of the first 64 bytes, or of all, that says whether it is not zero.
 uint64_t Nonzero(const uint8_t* bytes, int count) {
@@ -177,14 +349,17 @@ uint64_t Nonzero(const uint8_t* bytes, int count) {
   return found;
 }
 
+// It holds one group of kLanes filters at a time.
 class Planes {
  public:
-  Planes(Call& call, const Array<const uint8_t>& images) : data_(images.data) {
+  Planes(Call& call, const Array<const uint8_t>& images, const Shape& with_filters_last)
+      : filters(with_filters_last.empty() ? 0 : with_filters_last.back()), data_(images.data) {
     const Shape& shape = images.shape;
-    call.Require(shape.size() == 4 && shape[1] >= kSide && shape[2] >= kSide);
+    call.Require(shape.size() == 4 && shape[1] >= kSide && shape[2] >= kSide && filters > 0 &&
+                 filters % kLanes == 0);
     stride_ = shape[2] + kMargin;
-    kernel_shape = {kSide, kSide, shape[3], kFilters};
-    output_shape = {shape[0], shape[1] - kMargin, shape[2] - kMargin, kFilters};
+    kernel_shape = {kSide, kSide, shape[3], filters};
+    output_shape = {shape[0], shape[1] - kMargin, shape[2] - kMargin, filters};
     canvas.resize((shape[1] + kMargin) * stride_);
     kernel.resize(kSide * kSide * shape[3]);
     for (int row = 0; row < shape[1]; ++row) {
@@ -210,22 +385,26 @@ class Planes {
 #pragma GCC unroll 9
         for (int tap = 0; tap < kSide * kSide; ++tap) {
           const int64_t seen_from = pixel + (kMargin - tap / kSide) * stride + kMargin - tap % kSide;
-          visit(value, outputs[seen_from].filters, taps[tap * channels + channel].filters);
+          visit(value, outputs[seen_from].lanes, taps[tap * channels + channel].lanes);
         }
       }
     }
   }
 
-  // Calls `visit(a row of the canvas, its place in the output, its length)`.
+  // Calls `visit(a cell of the canvas, the place of its first filter in the output)`.
   template <typename Visit>
-  void ForEachRow(int64_t image, Visit visit) {
-    const int64_t rows = output_shape[1], length = output_shape[2] * kFilters;
+  void ForEachOutput(int64_t image, Visit visit) {
+    const int64_t rows = output_shape[1], columns = output_shape[2], step = filters;
     for (int row = 0; row < rows; ++row) {
-      auto* numbers = reinterpret_cast<float*>(&canvas[(row + kMargin) * stride_ + kMargin]);
-      visit(numbers, (image * rows + row) * length, length);
+      Cell* cells = &canvas[(row + kMargin) * stride_ + kMargin];
+      for (int column = 0; column < columns; ++column) {
+        const int64_t place = ((image * rows + row) * columns + column) * step;
+        visit(cells[column].lanes, place);
+      }
     }
   }
 
+  const int64_t filters;
   Shape kernel_shape, output_shape;
   std::vector<Cell> canvas;  // One image's outputs, with margins in place of tests at the edges.
   std::vector<Cell> kernel;
@@ -238,46 +417,52 @@ class Planes {
 
 template <typename T>
 void ConvolvePlanes(Call& call) {
-  Planes planes(call, call.Input<uint8_t>(0));
   auto kernel = call.Input<float>(1), bias = call.Input<float>(2);
-  call.Require(kernel.shape == planes.kernel_shape && bias.size == kFilters);
-  Cell biases;
-  std::memcpy(&biases, bias.data, sizeof(Cell));
-  std::memcpy(planes.kernel.data(), kernel.data, kernel.size * sizeof(float));
+  Planes planes(call, call.Input<uint8_t>(0), kernel.shape);
+  call.Require(kernel.shape == planes.kernel_shape && bias.size == planes.filters);
   T* y = call.Output<T>(0, planes.output_shape).data;
   const float slope = call.attributes.slope;
-  for (int64_t image = 0; image < planes.output_shape[0]; ++image) {
-    for (Cell& cell : planes.canvas) cell.filters = biases.filters;
-    planes.ForEachProduct(image, [](float x, Filters& sum, Filters& tap) { sum += x * tap; });
-    planes.ForEachRow(image, [=](const float* row, int64_t start, int64_t length) {
-#pragma omp simd
-      for (int64_t i = 0; i < length; ++i) Store(y + start + i, Leaky(row[i], slope));
-    });
+  for (int64_t group = 0; group < planes.filters; group += kLanes) {
+    Cell biases;
+    std::memcpy(&biases, bias.data + group, sizeof(Cell));
+    for (size_t i = 0; i < planes.kernel.size(); ++i) {
+      std::memcpy(&planes.kernel[i], kernel.data + i * planes.filters + group, sizeof(Cell));
+    }
+    for (int64_t image = 0; image < planes.output_shape[0]; ++image) {
+      for (Cell& cell : planes.canvas) cell.lanes = biases.lanes;
+      planes.ForEachProduct(image, [](float x, Lanes& sum, Lanes& tap) { sum += x * tap; });
+      planes.ForEachOutput(image, [=](Lanes sum, int64_t place) {
+        StoreLanes(y + place + group, Sloped(sum, sum, slope));
+      });
+    }
   }
 }
 
 template <typename T>
 void ConvolvePlanesGradient(Call& call) {
-  Planes planes(call, call.Input<uint8_t>(0));
   auto y = call.Input<T>(1), dy = call.Input<T>(2);
+  Planes planes(call, call.Input<uint8_t>(0), y.shape);
   call.Require(y.shape == planes.output_shape && dy.shape == y.shape);
+  float* dkernel = call.Output<float>(0, planes.kernel_shape).data;
+  float* dbiases = call.Output<float>(1, {planes.filters}).data;
   const float slope = call.attributes.slope;
-  std::vector<Cell> sums(planes.canvas.size());
-  for (int64_t image = 0; image < planes.output_shape[0]; ++image) {
-    planes.ForEachRow(image, [&, slope](float* row, int64_t start, int64_t length) {
-#pragma omp simd
-      for (int64_t i = 0; i < length; ++i) {
-        row[i] = LeakyGradient(y.data[start + i], dy.data[start + i], slope);
-      }
-    });
-    for (size_t i = 0; i < sums.size(); ++i) sums[i].filters += planes.canvas[i].filters;
-    planes.ForEachProduct(image, [](float x, Filters& dsum, Filters& tap) { tap += x * dsum; });
+  for (int64_t group = 0; group < planes.filters; group += kLanes) {
+    std::fill(planes.kernel.begin(), planes.kernel.end(), Cell{});
+    std::vector<Cell> sums(planes.canvas.size());
+    for (int64_t image = 0; image < planes.output_shape[0]; ++image) {
+      planes.ForEachOutput(image, [=, y = y.data, dy = dy.data](Lanes& dsum, int64_t place) {
+        dsum = Sloped(LoadLanes(dy + place + group), LoadLanes(y + place + group), slope);
+      });
+      for (size_t i = 0; i < sums.size(); ++i) sums[i].lanes += planes.canvas[i].lanes;
+      planes.ForEachProduct(image, [](float x, Lanes& dsum, Lanes& tap) { tap += x * dsum; });
+    }
+    Cell dbias{};
+    for (const Cell& sum : sums) dbias.lanes += sum.lanes;
+    std::memcpy(dbiases + group, &dbias, sizeof(Cell));
+    for (size_t i = 0; i < planes.kernel.size(); ++i) {
+      std::memcpy(dkernel + i * planes.filters + group, &planes.kernel[i], sizeof(Cell));
+    }
   }
-  Cell dbias{};
-  for (const Cell& sum : sums) dbias.filters += sum.filters;
-  auto dkernel = call.Output<float>(0, planes.kernel_shape);
-  std::memcpy(dkernel.data, planes.kernel.data(), dkernel.size * sizeof(float));
-  std::memcpy(call.Output<float>(1, {kFilters}).data, &dbias, sizeof(Cell));
 }
 
 template <void Run(Call&)>
@@ -286,6 +471,7 @@ void RegisterKernel(const char* op, TF_DataType type) {
     auto* attributes = new Call::Attributes;
     TF_OpKernelConstruction_GetAttrFloat(node, "scale", &attributes->scale, NewStatus().get());
     TF_OpKernelConstruction_GetAttrFloat(node, "slope", &attributes->slope, NewStatus().get());
+    TF_OpKernelConstruction_GetAttrFloat(node, "epsilon", &attributes->epsilon, NewStatus().get());
     return attributes;
   };
   auto compute = [](void* attributes, TF_OpKernelContext* context) {
@@ -326,6 +512,11 @@ void Register(const char* name, Texts inputs, Texts outputs, Texts attributes) {
   REGISTER(Pixels, {"x: uint8", "shift: float"}, {"y: T"}, {"scale: float"});
   REGISTER(Activate, {"x: T", "bias: float"}, {"y: T"}, {"slope: float"});
   REGISTER(ActivateGradient, {"y: T", "dy: T"}, {"dx: T", "dbias: float"}, {"slope: float"});
+  REGISTER(Normalize, {"x: T", "bias: float", "gain: float", "offset: float"}, {"y: T"},
+           {"slope: float", "epsilon: float"});
+  REGISTER(NormalizeGradient, {"x: T", "bias: float", "gain: float", "offset: float", "dy: T"},
+           {"dx: T", "dbias: float", "dgain: float", "doffset: float"},
+           {"slope: float", "epsilon: float"});
   REGISTER(ConvolvePlanes, {"x: uint8", "kernel: float", "bias: float"}, {"y: T"},
            {"slope: float"});
   REGISTER(ConvolvePlanesGradient, {"x: uint8", "y: T", "dy: T"},

@@ -16,16 +16,17 @@ import tensorflow as tf
 
 from dynamic_batching.library import load_library
 from scalable_agent_v2.backend import devices, startup
+from scalable_agent_v2.networks.torsos import NormalizedActivation, layer_norm
 
 SOURCE = Path(__file__).with_name("fused.cc")
-SLOPES = {"relu": 0.0, "leaky_relu": 0.01}
-_PLANES_KERNEL = (3, 3, 16)  # Height, width and filters.
+_PLANES_KERNEL = (3, 3)
+_LANES = 16  # The ops for planes and for layer norm take their units in groups of so many.
 _is_left_out = ContextVar("is_left_out", default=False)
 
 
 @functools.cache
 def load_ops() -> Any | None:
-    flags = "-O3", "-fopenmp-simd", "-fno-trapping-math", *startup.vector_flags()
+    flags = "-O3", "-fopenmp-simd", "-fno-trapping-math", "-fno-math-errno", *startup.vector_flags()
     return load_library(SOURCE, "the fused torso", "the network takes longer", flags)
 
 
@@ -50,10 +51,14 @@ def features(
     ops: Any = load_ops()
     dtype, layers = torso.input.dtype, [layer for layer in torso.layers if layer.weights]
     first, rows = layers[0], images.shape[0]
-    is_small = (*first.kernel.shape[:2], first.kernel.shape[-1]) == _PLANES_KERNEL
+    is_small = first.kernel.shape[:2] == _PLANES_KERNEL and first.filters % _LANES == 0
     if is_small and (scale, shift) == (1, 0):
-        x = ops.torso_convolve_planes(images, first.kernel.value, first.bias.value, slope, dtype)
+        has_norm = isinstance(first.activation, NormalizedActivation)
+        # A slope of 1 and no bias leave both to the op that normalises.
+        bias, own_slope = (tf.zeros(first.filters), 1) if has_norm else (first.bias.value, slope)
+        x = ops.torso_convolve_planes(images, first.kernel.value, bias, own_slope, dtype)
         x.set_shape([rows, *layers.pop(0).output.shape[1:]])
+        x = _activated(x, first, slope) if has_norm else x
     else:
         x = ops.torso_pixels(images, shift, scale, dtype)
         x.set_shape(images.shape)
@@ -63,8 +68,19 @@ def features(
             x = tf.nn.conv2d(x, kernel, layer.strides, "VALID")
         else:
             x = tf.reshape(x, [-1, kernel.shape[0]]) @ kernel
-        x = _shaped(ops.torso_activate(x, layer.bias.value, slope), x)
+        x = _activated(x, layer, slope)
     return cast(x, "float32")
+
+
+def _activated(x: tf.Tensor, layer: keras.Layer, slope: float) -> tf.Tensor:
+    """Adds the layer's bias, applies its layer norm if it has one, and activates."""
+    ops: Any = load_ops()
+    if not isinstance(norm := layer.activation, NormalizedActivation):
+        return _shaped(ops.torso_activate(x, layer.bias.value, slope), x)
+    if x.shape[-1] % _LANES:
+        return cast(norm(cast(x, "float32") + layer.bias.value), x.dtype)
+    weights = layer.bias.value, norm.gain.value, norm.offset.value
+    return _shaped(ops.torso_normalize(x, *weights, slope, norm.EPSILON), x)
 
 
 def cast(x: tf.Tensor, dtype: Any) -> tf.Tensor:
@@ -96,6 +112,13 @@ def _activate_gradient(op: Any, dy: tf.Tensor) -> list[tf.Tensor]:
     return list(map(_shaped, parts, op.inputs))
 
 
+@tf.RegisterGradient("TorsoNormalize")
+def _normalize_gradient(op: Any, dy: tf.Tensor) -> list[tf.Tensor]:
+    ops: Any = load_ops()
+    attributes = op.get_attr("slope"), op.get_attr("epsilon")
+    return list(map(_shaped, ops.torso_normalize_gradient(*op.inputs, dy, *attributes), op.inputs))
+
+
 @tf.RegisterGradient("TorsoConvolvePlanes")
 def _convolve_gradient(op: Any, dy: tf.Tensor) -> list[tf.Tensor | None]:
     ops: Any = load_ops()
@@ -104,7 +127,26 @@ def _convolve_gradient(op: Any, dy: tf.Tensor) -> list[tf.Tensor | None]:
     return [None, *map(_shaped, parts, weights)]
 
 
-# A method may differentiate a gradient. Both ops are linear in `dy`, their last input.
+# A method may differentiate a gradient.
+
+
+@tf.RegisterGradient("TorsoNormalizeGradient")
+def _normalize_second_gradient(op: Any, *changes: tf.Tensor) -> list[tf.Tensor]:
+    """Few methods need it, so it is left to TensorFlow's own ops."""
+    *inputs, dy = (tf.cast(each, tf.float32) for each in op.inputs)
+    x, bias, gain, offset = inputs
+    with tf.GradientTape() as outer:
+        outer.watch([*inputs, dy])
+        with tf.GradientTape() as inner:
+            inner.watch(inputs)
+            y = tf.nn.leaky_relu(layer_norm(x + bias, gain, offset), op.get_attr("slope"))
+        first = inner.gradient(y, inputs, dy)
+    changes = tuple(tf.cast(each, tf.float32) for each in changes)
+    second = outer.gradient(first, [*inputs, dy], list(changes), unconnected_gradients="zero")
+    return [tf.cast(each, like.dtype) for each, like in zip(second, op.inputs, strict=True)]
+
+
+# The other two ops are linear in `dy`, their last input.
 
 
 @tf.RegisterGradient("TorsoActivateGradient")

@@ -66,7 +66,7 @@ def _layers(torso: Any) -> list[Any]:
 
 
 def _weighted(torso: Any) -> list[Any]:
-    return [layer for layer in _layers(torso) if layer.weights]
+    return [layer for layer in _layers(torso) if hasattr(layer, "kernel")]
 
 
 def _name(policy: ActorCritic, layer: Any) -> str:

@@ -1,12 +1,10 @@
-"""Keras building blocks: torsos, the encoder of observations, and the LSTM core."""
+"""Keras building blocks: the encoder of observations, and the LSTM core."""
 
-import functools
 import importlib
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import keras
 import tensorflow as tf
 from keras import layers
 
@@ -14,66 +12,13 @@ from scalable_agent_v2.backend import devices
 from scalable_agent_v2.environments.encoding import WORD_BUCKETS
 from scalable_agent_v2.environments.spaces import Input, SharedSpec
 from scalable_agent_v2.errors import ConfigError
-from scalable_agent_v2.networks import fused
+from scalable_agent_v2.networks import fused, torsos
+from scalable_agent_v2.networks.torsos import TorsoShape, build_torso, dense
 from scalable_agent_v2.settings.config import Config
 
 CORE_SIZE = 256
-CUT_STD = 0.87962566103423978  # Of a standard normal that is cut at ±2.
 LINEAR_DEVIATIONS = 10.0
 IMPOSSIBLE = -1e9  # Finite, so that a probability of 0 times its logarithm is 0.
-# Filters, kernel size and stride of each convolution; then the width of the dense layer.
-_PLAIN_TORSOS: dict[str, Any] = {
-    "small": ([(16, 3, 1)], 128),
-    "shallow": ([(16, 8, 4), (32, 4, 2)], 256),
-    "nature": ([(32, 8, 4), (64, 4, 2), (64, 3, 1)], 512),
-}
-
-
-def initializer(scale: float = 1.0) -> keras.Initializer:
-    """Sonnet 1's, as in the original agent: a normal of σ = 1/√fan-in, cut at two σ."""
-    # Keras widens σ to make up for the cut, by this factor.
-    variance = max(scale * CUT_STD, 1e-12) ** 2
-    return keras.initializers.VarianceScaling(variance, "fan_in", "truncated_normal")
-
-
-def dense(units: int, activation: Any = None, scale: float = 1.0, **kwargs: Any) -> layers.Layer:
-    return layers.Dense(units, activation, kernel_initializer=initializer(scale), **kwargs)
-
-
-def activation_of(config: Config) -> Any:
-    if config.activation == "leaky_relu":  # Keras's slope is 0.2.
-        return functools.partial(tf.nn.leaky_relu, alpha=fused.SLOPES[config.activation])
-    return keras.activations.get(config.activation)
-
-
-def build_torso(name: str, shape: tuple[int, ...], config: Config, dtype: str) -> keras.Model:
-    """Returns a built-in torso, which maps [N, *shape] to [N, features]."""
-    x = inputs = keras.Input(shape, dtype=dtype)
-    policy = "mixed_bfloat16" if dtype == "bfloat16" else dtype
-    activate = activation_of(config)
-    activate = layers.Activation(activate, dtype=policy) if name == "deep" else activate
-    convolution = functools.partial(layers.Conv2D, dtype=policy)
-    if name == "mlp":
-        widths = [config.hidden_size] * 2
-    elif name == "deep":
-        padded = functools.partial(convolution, kernel_size=3, padding="same")
-        for filters in (16, 32, 32):
-            x = padded(filters, kernel_initializer=initializer())(x)
-            x = layers.MaxPool2D(3, 2, padding="same", dtype=policy)(x)
-            for _ in range(2):
-                block = x
-                for _ in range(2):
-                    block = padded(filters, kernel_initializer=initializer())(activate(block))
-                x += block
-        x, widths = activate(x), [256]
-    else:
-        convolutions, *widths = _PLAIN_TORSOS[name]
-        for sizes in convolutions:
-            x = convolution(*sizes, activation=activate, kernel_initializer=initializer())(x)
-    x = layers.Flatten(dtype=policy)(x)
-    for width in widths:
-        x = dense(width, activate, dtype=policy)(x)
-    return keras.Model(inputs, x)
 
 
 class OwnTorso(layers.Layer):
@@ -130,19 +75,24 @@ class Encoder(layers.Layer):
         self._inputs = tuple(inputs)
         self._pixel_mean, self._pixel_std = config.pixel_mean, config.pixel_std or 1.0
         torso, self._precision = config.torso, devices.precision_of(config)
-        self._slope = fused.SLOPES.get(config.activation) if torso in _PLAIN_TORSOS else None
+        self._slope = torsos.SLOPES.get(config.activation) if torso in torsos.CONVOLUTIONS else None
 
-        def make(name: str, shape: tuple[int, ...], dtype: str = "float32") -> layers.Layer:
-            return OwnTorso(name, shape) if ":" in name else build_torso(name, shape, config, dtype)
+        def make(shape: tuple[int, ...], dtype: str = "float32") -> layers.Layer:
+            if ":" in torso:
+                return OwnTorso(torso, shape)
+            return build_torso(TorsoShape.of(config), shape, dtype)
 
         told = sum(x.classes for x in inputs if x.kind == "task" and config.task_aware == "input")
         images = [(*x.shape[:2], x.shape[2] + told) for x in inputs if x.kind == "image"]
-        self.image_torsos = [make(torso, shape, self._precision) for shape in images]
+        self.image_torsos = [make(shape, self._precision) for shape in images]
         flat = [each for each in inputs if each.kind in ("vector", "categorical")]
         width = sum(each.shape[0] * max(each.classes, 1) for each in flat)
         self._num_tasks, self._has_vectors = told, bool(width or (told and not images))
-        if self._has_vectors:
-            self.vector_torso = make("mlp" if images else torso, (width + told,))
+        if self._has_vectors and images:
+            beside = TorsoShape.beside_images(config)
+            self.vector_torso = build_torso(beside, (width + told,), "float32")
+        elif self._has_vectors:
+            self.vector_torso = make((width + told,))
         self.text_torsos = [Instruction() for each in inputs if each.kind == "text"]
 
     def call(self, observation: Sequence[tf.Tensor]) -> tf.Tensor:

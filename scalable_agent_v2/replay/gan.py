@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from scalable_agent_v2.backend.tracing import trace
-from scalable_agent_v2.networks import layers, optimizers
+from scalable_agent_v2.networks import layers, optimizers, torsos
 
 STEPS_IN_A_FIT, SAMPLE_SIZE = 64, 64
 _NOISE_WIDTH, _HIDDEN_SIZE, _LEARNING_RATE = 16, 64, 1e-3
@@ -78,5 +78,5 @@ class Gan:
 
 
 def _mlp(inputs: int, outputs: int) -> keras.Model:
-    hidden = [layers.dense(_HIDDEN_SIZE, "leaky_relu") for _ in range(2)]
-    return keras.Sequential([keras.Input((inputs,)), *hidden, layers.dense(outputs)])
+    hidden = [torsos.dense(_HIDDEN_SIZE, "leaky_relu") for _ in range(2)]
+    return keras.Sequential([keras.Input((inputs,)), *hidden, torsos.dense(outputs)])

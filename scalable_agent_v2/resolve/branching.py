@@ -3,12 +3,11 @@
 from pathlib import Path
 
 from scalable_agent_v2.errors import ConfigError
-from scalable_agent_v2.resolve import defaults, presets
+from scalable_agent_v2.resolve import presets
 from scalable_agent_v2.resolve.conflicts import NETWORK_SETTINGS
-from scalable_agent_v2.resolve.names import suite_of
 from scalable_agent_v2.resolve.resuming import differences
 from scalable_agent_v2.settings.config import CLUSTER, FIELDS, GENERATIVE, TASKS, Config
-from scalable_agent_v2.settings.method_text import flags_of
+from scalable_agent_v2.settings.method_text import setting_in
 from scalable_agent_v2.storage import points
 from scalable_agent_v2.storage.folder import RunFolder
 
@@ -43,8 +42,6 @@ def inherit(given: Config) -> tuple[Config, points.SavedPoint]:
     fixed += ["muon_matrices"] * (theirs.optimizer == "muon")
     _refuse_changes(given, theirs, [*fixed, *_SHAPE_TRANSITIONS.split() * bool(theirs.replay)])
     dropped = [*_NOT_INHERITED, *_of_group(CLUSTER)]
-    if given.learner_preset == "plain":
-        given = given.with_defaults(defaults.plain_learner(theirs.agent, suite_of(theirs)))
     if given.optimizer not in (None, theirs.optimizer):
         dropped += [*presets.OPTIMIZERS[theirs.optimizer], "muon_matrices"]
     config = given.with_defaults({k: x for k, x in theirs.given().items() if k not in dropped})
@@ -63,7 +60,7 @@ def takes_replay(config: Config) -> bool:
 
 
 def has_reservoir(method: str) -> bool:
-    return bool(flags_of(method)["replay_ratio"])
+    return bool(setting_in(method, "replay_ratio"))
 
 
 def refuse_other_unrolls(config: Config) -> None:

@@ -11,7 +11,8 @@ from scalable_agent_v2.storage.folder import RunFolder
 
 NETWORK_SETTINGS = """
     agent torso core activation hidden_size value_torso pixel_mean pixel_std
-    normalize_observations log_std_rate task_aware
+    hidden_layers filters_scale layer_norm vector_hidden_size normalize_observations log_std_rate
+    task_aware
 """
 _SMALLEST_IMAGE_SIDE = {"small": 3, "shallow": 20, "nature": 36, "deep": 1}
 
@@ -42,7 +43,14 @@ def refuse_other_actions(agent: str, spec: SharedSpec) -> None:
 
 def refuse_unused(given: Config, config: Config, spec: SharedSpec) -> None:
     """A flag that would do nothing usually means that the user expects something else."""
+    has_second_torso = spec.has_vectors_beside_images(config.agent)
     needs = {
+        "hidden_size hidden_layers layer_norm": (
+            ":" not in config.torso or has_second_torso,
+            "a built-in --torso",
+        ),
+        "filters_scale": (config.torso in _SMALLEST_IMAGE_SIDE, "a built-in --torso for images"),
+        "vector_hidden_size": (has_second_torso, "a task that shows both images and vectors"),
         "decay momentum": (config.optimizer == "rmsprop", "--optimizer=rmsprop"),
         "muon_step muon_weight_decay muon_matrices": (
             config.optimizer == "muon",

@@ -1,6 +1,5 @@
 """Fills in a run's settings from the presets. A setting that is given always wins."""
 
-import dataclasses
 import math
 from typing import Any
 
@@ -53,13 +52,14 @@ def fill_in(config: Config, kind: str, spec: SharedSpec) -> Config:
     cycles = defaults.pop("cycles", 2)
     environments = defaults.pop("environments", None)
     torso = defaults.pop("torso", _automatic_torso(spec))
+    if config.torso in (None, "auto"):
+        config = config.changed(torso=torso)
+    defaults = _with_torso(defaults, config, spec)
     defaults = _with_schedule(defaults, config, cycles)
     is_of_a_list = config.level_name in ("sequential", "simultaneous") or config.shared_tasks
-    if is_of_a_list and config.learner_preset != "plain":
+    if is_of_a_list:
         defaults |= presets.FOR_A_LIST_BY_AGENT.get(f"{config.agent} {kind}", {})
-    if config.learner_preset == "plain":
-        defaults |= plain_learner(config.agent, kind)
-    config = config.with_defaults(defaults).changed(learner_preset=None)
+    config = config.with_defaults(defaults)
 
     later = dict(presets.OPTIMIZERS[config.optimizer])
     if kind_of_spaces(spec) == "images":
@@ -81,14 +81,22 @@ def fill_in(config: Config, kind: str, spec: SharedSpec) -> Config:
         # Hosts share them too: more environments for one batch would mean a longer policy lag.
         each = -(-environments // (actors * this_host(config).of))
         later |= {"num_actors": actors, "environments_per_actor": each}
-    if config.torso in (None, "auto"):
-        config = dataclasses.replace(config, torso=torso)
     config = config.with_defaults(later)
     if is_free and config.level_name == "sequential":
         fitting = max(min(config.frames_per_task) // frames_in_a_turn(config, 1), 1)
         fitting = max(fitting - fitting % (config.minibatches or 1), config.minibatches or 1)
         return config.changed(environments_per_actor=min(config.environments_per_actor, fitting))
     return _with_even_shares(config) if is_free and config.agent == "impala" else config
+
+
+def _with_torso(defaults: dict[str, Any], config: Config, spec: SharedSpec) -> dict[str, Any]:
+    """Leaves out the settings that would shape nothing, as beside a user's own torso."""
+    has_second_torso = spec.has_vectors_beside_images(config.agent)
+    if has_second_torso:
+        defaults = defaults | {"vector_hidden_size": config.hidden_size or defaults["hidden_size"]}
+    if config.torso in presets.BY_TORSO:
+        return defaults | presets.BY_TORSO[config.torso]
+    return defaults | {"hidden_size": None} | ({} if has_second_torso else {"layer_norm": None})
 
 
 def frames_in_a_turn(config: Config, environments: int) -> int:
@@ -105,20 +113,12 @@ def _with_even_shares(config: Config) -> Config:
     return config.changed(environments_per_actor=-(-each // step) * step)
 
 
-def plain_learner(agent: str, kind: str | None) -> dict[str, Any]:
-    """Returns what --learner_preset=plain changes."""
-    if (agent, kind) != ("impala", "minatar"):
-        return {}
-    names = "discounting", "optimizer", "entropy_cost", "relative_losses", "boredom_noise"
-    return {name: (presets.COMMON | presets.BY_KIND["minatar"])[name] for name in names}
-
-
 def defaults_of(name: str) -> dict[str, Any]:
     """Returns a setting's defaults by the case that each is for. "" is every other case."""
     usual = presets.COMMON | presets.FOR_IMAGES | presets.FOR_VECTORS | presets.FOR_GAUSSIANS
     usual |= presets.FOR_MUON_ON_WIDE_ENDS
     tables = {"": usual | presets.FOR_ONE_TASK | {"torso": "auto"}} | presets.BY_KIND
-    tables |= presets.BY_AGENT | presets.OPTIMIZERS | presets.BY_REPLAY
+    tables |= presets.BY_AGENT | presets.OPTIMIZERS | presets.BY_REPLAY | presets.BY_TORSO
     tables["a list of tasks"] = presets.FOR_A_LIST
     tables |= {f"{case}, on a list": own for case, own in presets.FOR_A_LIST_BY_AGENT.items()}
     names = (name, "environments") if name == "environments_per_actor" else (name,)

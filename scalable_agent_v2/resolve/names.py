@@ -94,7 +94,7 @@ def tidy_names(config: Config) -> Config:
     )
 
 
-def hashed_logdir(given: Config) -> str:
+def default_logdir(given: Config) -> str:
     named = with_tasks(given).with_defaults(presets.COMMON)
     in_the_name = ("agent", "seed")
     others = {k: v for k, v in given.learning_settings().items() if k not in in_the_name}

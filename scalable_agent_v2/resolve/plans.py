@@ -17,14 +17,13 @@ from scalable_agent_v2.resolve import (
     branching,
     conflicts,
     defaults,
-    format1,
     inspection,
     presets,
     resources,
 )
 from scalable_agent_v2.resolve.methods import with_methods, with_needed_network
 from scalable_agent_v2.resolve.names import (
-    hashed_logdir,
+    default_logdir,
     suite_of,
     tidy_names,
     with_held_out_tasks,
@@ -34,7 +33,12 @@ from scalable_agent_v2.resolve.resuming import continue_run, refuse_rewriting
 from scalable_agent_v2.settings.config import Config
 from scalable_agent_v2.settings.schedules import Schedule
 from scalable_agent_v2.storage import points
-from scalable_agent_v2.storage.folder import ADDED_SINCE_FORMAT1, RunFolder
+from scalable_agent_v2.storage.folder import RunFolder
+
+_INHERITED_WITH_WEIGHTS = """
+    hidden_size hidden_layers filters_scale layer_norm vector_hidden_size num_modules
+    normalize_observations log_std_rate
+"""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -117,12 +121,6 @@ def plan_for_actor(resolved: Config, spec: spaces.SharedSpec) -> Plan:
     return Plan(resolved, tasks, spec, RunFolder(Path(resolved.logdir)))
 
 
-def default_logdir(given: Config) -> str:
-    """A run that an earlier release began for the same command keeps its folder."""
-    paths = [hashed_logdir(each) for each in (given, *format1.former_command_lines(given))]
-    return next((path for path in paths if RunFolder(Path(path)).has_run()), paths[0])
-
-
 def _new_plan(given: Config, folder: RunFolder, *, measures: bool) -> Plan:
     if not given.branch_from:
         plan = _plan(given, given, folder, measures=measures)
@@ -174,7 +172,7 @@ def _plan(
             config, spec = _with_source_network(config, spec, RunFolder(Path(config.init_from)))
         kind = kind or defaults.kind_of_spaces(spec)
         config = defaults.fill_in(config, kind, spec)
-        config, methods = with_methods(config, kind) if learns else (config, ())
+        config, methods = with_methods(config) if learns else (config, ())
         conflicts.refuse_unused(given, config, spec)
         conflicts.refuse_cluster_misfits(config)
         conflicts.refuse_misfits(config, spec)
@@ -207,7 +205,6 @@ def _with_source_network(
             f"--init_from={source.path} needs --task_aware={settings.task_aware or 'none'}, and "
             "with a task-aware network the same tasks in the same order."
         )
-    names = *ADDED_SINCE_FORMAT1, "hidden_size", "num_modules"
-    inherited = {name: getattr(settings, name) for name in names}
+    inherited = {name: getattr(settings, name) for name in _INHERITED_WITH_WEIGHTS.split()}
     inputs = (*theirs.observed, *spec.inputs[len(spec.observed) :])
     return config.with_defaults(inherited), dataclasses.replace(spec, inputs=inputs)

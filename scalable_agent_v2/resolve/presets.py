@@ -8,7 +8,8 @@ COMMON: dict[str, Any] = {
     "num_action_repeats": 1,
     "core": "none",
     "activation": "relu",
-    "hidden_size": 64,
+    "hidden_size": 64,  # Of mlp, as in the other tables. An image torso's is in BY_TORSO.
+    "layer_norm": False,
     "value_torso": "shared",
     "head_scale": 0.01,
     "discounting": 0.99,
@@ -21,6 +22,7 @@ COMMON: dict[str, Any] = {
     "actor_update_period": 1,
     "target_update_period": 1,
     "target_tau": 1.0,
+    "policy_average": 0.0,
     "relative_losses": False,
     "boredom_noise": 0.0,
     "deterministic": False,
@@ -34,6 +36,13 @@ OPTIMIZERS: dict[str, dict[str, Any]] = {
     "adam": {"epsilon": 1e-7},
     "muon": {"epsilon": 1e-7, "muon_step": 0.35, "muon_weight_decay": 0.025},
     "rmsprop": {"decay": 0.99, "momentum": 0.0, "epsilon": 0.1},
+}
+BY_TORSO: dict[str, dict[str, Any]] = {
+    "mlp": {"hidden_layers": 2},
+    "small": {"hidden_size": 128, "hidden_layers": 1, "filters_scale": 1.0},
+    "shallow": {"hidden_size": 256, "hidden_layers": 1, "filters_scale": 1.0},
+    "nature": {"hidden_size": 512, "hidden_layers": 1, "filters_scale": 1.0},
+    "deep": {"hidden_size": 256, "hidden_layers": 1, "filters_scale": 1.0},
 }
 
 # `total_environment_frames` is for one task alone; a list runs for `cycles`, by default 2.
@@ -229,6 +238,8 @@ _DQN_ON_IMAGES: dict[str, Any] = {
 # On top of the kind's: by agent, then by agent and kind, then by agent and task.
 BY_AGENT: dict[str, dict[str, Any]] = {
     "impala minatar": {  # See docs/agents.md.
+        "layer_norm": True,
+        "policy_average": 0.005,
         "discounting": 0.98,
         "optimizer": "muon",
         "entropy_cost": 0.003,

@@ -15,10 +15,12 @@ from scalable_agent_v2.environments.spaces import SharedSpec
 from scalable_agent_v2.environments.tasks import Task
 from scalable_agent_v2.errors import ConfigError
 from scalable_agent_v2.settings.config import Config
-from scalable_agent_v2.settings.method_text import flags_of
+from scalable_agent_v2.settings.method_text import setting_in
 
 MAX_PHASES = 100_000
 _BYTES_OF_A_RUN, _BYTES_OF_A_WORKER = 2e9, 50e6
+_BYTES_OF_A_WEIGHT = 20  # With its gradient, the optimizer's slots and the copies that play.
+_CAPACITY = "replay_capacity_frames"  # A flag for DQN and TD3, and a method's setting for IMPALA.
 _CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
@@ -71,13 +73,18 @@ def refuse_too_large(
     learned = (config.batch_size or environments) * (2 if config.replay else length)
     # Copies in flight, and the learner's float activations.
     batches = _numbers(spec) * 3 * environments * length + actors * _BYTES_OF_A_WORKER
-    batches += learned * (12 * _numbers(spec) + 16 * config.hidden_size)
+    batches += learned * (12 * _numbers(spec) + 16 * (config.hidden_size or 0))
     # Each step holds a policy, and the losses make several more of that size.
     batches += (
         4
         * (sum(spec.actions.counts) or spec.actions.size)
         * (3 * environments * length + 8 * learned)
     )
+    if (network := _BYTES_OF_A_WEIGHT * _least_weights(config, spec)) > usable_memory():
+        raise ConfigError(
+            f"The network needs at least {_size(network)} of memory, and there is "
+            f"{_size(usable_memory())}. Lower --hidden_size, --hidden_layers or --filters_scale."
+        )
     if not config.has_actor_hosts:
         batches += environments * max(tasks[name].engine.bytes_each for name in config.tasks)
     # Every slot has an entry in memory, however short the run.
@@ -94,15 +101,23 @@ def refuse_too_large(
         raise ConfigError(
             f"Environments and batches need at least {_size(batches)} of memory and the replay "
             f"{_size(replay)}, and there is {_size(usable_memory())}. "
-            f"Lower {'--replay_capacity_frames' if replay > batches else flags}."
+            f"Lower {_capacity_as_typed(config) if replay > batches else flags}."
         )
     existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     disk, free = least_replay_bytes(config, spec), shutil.disk_usage(existing).free
     if is_new and disk > free:
         raise ConfigError(
             f"The replay needs at least {_size(disk)} of disk, and {_size(free)} is free. "
-            "Lower --replay_capacity_frames."
+            f"Lower {_capacity_as_typed(config)}."
         )
+
+
+def _least_weights(config: Config, spec: SharedSpec) -> float:
+    """Counts a built-in torso's dense layers, and takes the fewest features that they can read."""
+    pixels = sum(x.shape[0] * x.shape[1] for x in spec.inputs if x.kind == "image")
+    features = pixels * (config.filters_scale or 1) * (8 if config.torso == "small" else 1 / 32)
+    width = config.hidden_size or 0
+    return width * (features + width * ((config.hidden_layers or 1) - 1))
 
 
 def _local_actors(config: Config) -> int:
@@ -110,7 +125,11 @@ def _local_actors(config: Config) -> int:
 
 
 def _capacity_frames(config: Config) -> int:
-    return config.replay_capacity_frames or flags_of(config.method).get("replay_capacity_frames", 0)
+    return config.replay_capacity_frames or setting_in(config.method, _CAPACITY) or 0
+
+
+def _capacity_as_typed(config: Config) -> str:
+    return f"--{_CAPACITY}" if config.replay_capacity_frames else f"{_CAPACITY} in --method"
 
 
 def _numbers(spec: SharedSpec) -> int:

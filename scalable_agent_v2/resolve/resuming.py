@@ -1,18 +1,11 @@
 """Holds the settings that are given against those of a stored run."""
 
 import dataclasses
-from typing import Any
 
 from scalable_agent_v2.errors import ConfigError
-from scalable_agent_v2.resolve import defaults, methods
-from scalable_agent_v2.resolve.names import suite_of
+from scalable_agent_v2.resolve import methods
 from scalable_agent_v2.settings.config import CLUSTER, FIELDS, Config, as_typed
-from scalable_agent_v2.settings.method_text import (
-    METHOD_FLAGS,
-    SPELLED_BY_FLAGS,
-    flags_of,
-    read_methods,
-)
+from scalable_agent_v2.settings.method_text import read_methods
 from scalable_agent_v2.storage.folder import RunFolder
 
 
@@ -28,9 +21,7 @@ def continue_run(given: Config, stored: Config, folder: RunFolder) -> Config:
         for name, value in stored.given().items()
         if name != "logdir" and FIELDS[name].metadata["group"] != CLUSTER
     }
-    settled = {
-        name: getattr(stored, name) for name in ("torso", "task_names", "method", *METHOD_FLAGS)
-    }
+    settled = {name: getattr(stored, name) for name in ("torso", "task_names", "method")}
     return dataclasses.replace(given.with_defaults(before), **settled)
 
 
@@ -57,10 +48,7 @@ def refuse_rewriting(config: Config, stored: Config, folder: RunFolder) -> None:
 
 def differences(given: Config, stored: Config) -> list[str]:
     """Returns a phrase for each given setting of learning that the stored run does not have."""
-    before = dict.fromkeys(METHOD_FLAGS, 0) | flags_of(stored.method) | stored.given()
-    wanted = given.learning_settings()
-    if wanted.pop("learner_preset", None) == "plain":
-        wanted = defaults.plain_learner(stored.agent, suite_of(stored)) | wanted
+    before, wanted = stored.given(), given.learning_settings()
     if given.definitions.items() <= stored.definitions.items():
         wanted.pop("task_names", None)
     if wanted.get("torso") == "auto":
@@ -88,12 +76,4 @@ def _has_method(given: Config, stored: Config) -> bool:
         typed = {key.lower() for key, x in choice.settings.items() if x is not None}
         known = settings.get(choice.name, {}).items()
         choice.settings.update({key: x for key, x in known if key.lower() not in typed})
-    capacity = flags_of(stored.method).get("replay_capacity_frames")
-    text, _ = methods.instantiate(methods.with_flags(choices, given.method_flags()), capacity)
-    return _meaning(text) == _meaning(stored.method)
-
-
-def _meaning(text: str) -> Any:
-    """Equal for two spellings of one combination, such as anchor and its parts."""
-    others = [call for call in read_methods(text) if call.name not in SPELLED_BY_FLAGS]
-    return {flag: value for flag, value in flags_of(text).items() if value}, others
+    return methods.instantiate(choices, None)[0] == stored.method

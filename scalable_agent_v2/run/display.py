@@ -39,11 +39,8 @@ def show_settings(config: Config) -> None:
     print("\n".join(line for own in lines.values() for line in own), flush=True)
 
 
-def show_method(method: str, told: str, given: Config) -> None:
-    print(f"Method: {shlex.quote(f'--method={method}')}\n  It is told: {told}.", end="")
-    if given.method is None and (flags := given.method_flags()):
-        print(f" It follows from {', '.join(f'--{name}' for name in flags)}.", end="")
-    print(flush=True)
+def show_method(method: str, told: str) -> None:
+    print(f"Method: {shlex.quote(f'--method={method}')}\n  It is told: {told}.", flush=True)
 
 
 def show_summary(summary: Mapping[str, Any]) -> None:

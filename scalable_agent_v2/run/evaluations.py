@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import tensorflow as tf
 
@@ -13,7 +13,6 @@ from scalable_agent_v2.networks import routing
 from scalable_agent_v2.resolve.plans import Plan
 from scalable_agent_v2.storage import checkpoints, points
 from scalable_agent_v2.storage.log import RunLog
-from scalable_agent_v2.structs import Policy
 from scalable_agent_v2.target_updates import update_target_variables
 
 
@@ -56,13 +55,16 @@ class Evaluations:
         """Plays the kept policy of each phase's end that a stop left without its evaluation."""
         for point in points.kept(self._plan.folder):
             if self.due <= point.frames < frames:
-                checkpoints.load(point.variables, {"policy": self._copy.named_variables})
+                checkpoints.load(
+                    point.variables, {"policy": self._copy.named_variables}, as_played=True
+                )
                 self._start(point.frames)
                 self.finish()
                 self._log.put_in_order()
 
-    def start(self, policy: Policy, frames: int) -> None:
-        update_target_variables(self._copy.variables, policy.variables)
+    def start(self, played: Mapping[str, tf.Variable], frames: int) -> None:
+        own = self._copy.named_variables
+        update_target_variables(list(own.values()), [played[name] for name in own])
         self._start(frames)
 
     def finish(self) -> None:

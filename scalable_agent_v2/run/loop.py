@@ -29,7 +29,7 @@ from scalable_agent_v2.storage import checkpoints, points
 from scalable_agent_v2.storage.checkpoints import Moment
 from scalable_agent_v2.storage.folder import FORMAT, write_json
 from scalable_agent_v2.storage.log import RunLog
-from scalable_agent_v2.structs import Agent, Episode, Policy, Progress
+from scalable_agent_v2.structs import Agent, Episode, Policy, Progress, played_variables
 
 _SECONDS_BETWEEN_ROWS = 2.0
 
@@ -125,6 +125,7 @@ class _Loop:
         self._plan, self._policy, self._agent, self._hosts = plan, policy, agent, hosts
         self._stop, self._listener = stop, listener
         self._items = {"policy": policy.named_variables, **agent.checkpoint_items()}
+        self._played = played_variables(policy, self._items)
         self._hardware = hardware.announce(plan.config, plan.spec)
         self._last_row = self._last_save = states.restore(plan, self._items, hosts, self._hardware)
         self.frames, seconds = self._last_save
@@ -242,7 +243,7 @@ class _Loop:
             self._finish_evaluation()
         if self._plan.config.keep == "policy":
             with self._timed("checkpoints"):
-                states.keep_policy(self._plan.folder, self._policy, self.now)
+                states.keep_policy(self._plan.folder, self._played, self.now)
         elif self._plan.config.keep == "state":
             try:
                 self._finish_evaluation()
@@ -257,7 +258,7 @@ class _Loop:
         self._log_training()
         if is_last := self.frames >= self._plan.config.total_environment_frames:
             self.save()  # So that no final result is ever ahead of its checkpoint.
-        self._evaluations.start(self._policy, self.frames)
+        self._evaluations.start(self._played, self.frames)
         if is_last:
             self._finish_evaluation()
 

@@ -16,6 +16,7 @@ from scalable_agent_v2.storage.folder import RunFolder
 from scalable_agent_v2.storage.log import write_rows
 from scalable_agent_v2.structs import Agent, Items, Policy
 
+_COUNTERS = ("boundary", "updates", "average_updates")  # Groups that hold nothing learned.
 _log = logging.getLogger(__name__)
 
 
@@ -24,7 +25,9 @@ def load_first_weights(plan: Plan, policy: Policy) -> None:
     config = plan.config
     if (source := config.init_from or config.branch_from) and not plan.folder.saved_frames():
         checkpoint = str(plan.branched_at) if config.branch_from else config.checkpoint
-        checkpoints.restore_policy(folder := RunFolder(Path(source)), policy, checkpoint)
+        # A branch goes on with the learner's own weights. A new run begins with those that played.
+        folder, as_played = RunFolder(Path(source)), not config.branch_from
+        checkpoints.restore_policy(folder, policy, checkpoint, as_played=as_played)
         if folder.read_config().num_modules and not config.num_modules:
             _log.warning(
                 "%s has modules, and this run takes only the one that was trained last. "
@@ -49,8 +52,8 @@ def restore(plan: Plan, items: Items, hosts: Hosts, hardware: Mapping[str, Any])
     return moment or Moment()
 
 
-def keep_policy(folder: RunFolder, policy: Policy, moment: Moment) -> None:
-    checkpoints.write(points.partial(folder), {"policy": policy.named_variables}, moment)
+def keep_policy(folder: RunFolder, played: Mapping[str, Any], moment: Moment) -> None:
+    checkpoints.write(points.partial(folder), {"policy": played}, moment)
     points.publish(folder, "policy", moment.frames)
 
 
@@ -78,7 +81,7 @@ def _branch(plan: Plan, items: Items, *, copies_files: bool) -> Moment:
         items["boundary"]["unannounced"].assign(boundary - 1)  # So that `end_phase` is called.
     if not copies_files:
         return moment
-    fresh = [x for x, own in items.items() if own and x not in (*stored, "boundary", "updates")]
+    fresh = [x for x, own in items.items() if own and x not in (*stored, *_COUNTERS)]
     if point.replay and branching.takes_replay(config):
         shards.copy_all(point.replay, plan.folder.path)
     elif plan.replay:

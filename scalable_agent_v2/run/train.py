@@ -39,7 +39,7 @@ def train(config: Config, callback: Callback | None = None) -> dict[str, Any]:
     plan, listener = make_plan(config), Listener(callback)
     folder, is_chief = plan.folder, this_host(plan.config).number == 0
     with folder.locked() if is_chief else contextlib.nullcontext():
-        _introduce(plan, config)
+        _introduce(plan)
         if is_chief and folder.is_of_other_source(plan.method_sources):
             _log.warning(
                 "The source has changed since %s was trained, and its weights and results are "
@@ -67,13 +67,13 @@ def train(config: Config, callback: Callback | None = None) -> dict[str, Any]:
 
 def dry_run(config: Config) -> None:
     """Says what `train` would do, and writes nothing."""
-    _introduce(plan := make_plan(config), config)
+    _introduce(plan := make_plan(config))
     print(costs.describe(plan))
 
 
-def _introduce(plan: Plan, given: Config) -> None:
+def _introduce(plan: Plan) -> None:
     display.show_settings(plan.config)
-    display.show_method(plan.config.method, plan.told, given)
+    display.show_method(plan.config.method, plan.told)
 
 
 def _run(plan: Plan, listener: Listener) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from scalable_agent_v2.errors import ConfigError
 from scalable_agent_v2.settings.calls import split_short_name
-from scalable_agent_v2.settings.method_text import METHOD_FLAGS, method_text
+from scalable_agent_v2.settings.method_text import method_text
 from scalable_agent_v2.settings.parsers import (
     AGENTS,
     boolean,
@@ -97,7 +97,17 @@ class Config:
         "Multiplies a Gaussian's log deviation, so that it is learned faster. Above 1, the "
         "weights behind the mean also slow down as the deviation falls below 1.",
         agents="impala a2c ppo")
-    hidden_size: int = option(NETWORK, integer(1, 8192), "Units in each of mlp's two layers.")
+    hidden_size: int = option(NETWORK, integer(1, 8192),
+        "Units in each dense layer of a built-in torso.")
+    hidden_layers: int = option(NETWORK, integer(1, 64),
+        "Dense layers of a built-in torso, after its convolutions if it has any.")
+    filters_scale: float = option(NETWORK, number(0.125, 32),
+        "Multiplies the filters of each convolution in a built-in torso.")
+    layer_norm: bool = option(NETWORK, boolean,
+        "Puts layer norm before each activation of a built-in torso.")
+    vector_hidden_size: int = option(NETWORK, integer(1, 8192),
+        "Units of the mlp that takes the vectors of a task which also shows images. Default: "
+        "--hidden_size if that is given, else mlp's.")
     value_torso: str = option(NETWORK, choice("shared", "separate"),
         "shared with the policy, or separate. A separate one has no LSTM.",
         agents="impala a2c ppo")
@@ -122,11 +132,6 @@ class Config:
         "What stays of each phase's end: the policy; the whole state, to branch from; or none.",
         learning=False)
 
-    learner_preset: str = option(LEARNING, choice("auto", "plain"),
-        "auto, or plain: MinAtar's defaults without Muon, boredom, relative losses, and their "
-        "entropy cost and discount; on lists of vector tasks, one task's entropy cost. "
-        "Default: auto.",
-        agents="impala")
     seed: int = option(LEARNING, integer(0, 2**31 - 1), "Seeds weights, actions and worlds.")
     batch_size: int = option(LEARNING, integer(1, 16384),
         "Unrolls in an update; for dqn and td3, transitions.", agents="impala dqn td3")
@@ -161,6 +166,9 @@ class Config:
     target_tau: float = option(LEARNING, number(0, 1, above=True),
         "How far a refresh moves that network. With a period of 1, 1 means no slow network.",
         agents="impala dqn td3")
+    policy_average: float = option(LEARNING, number(0, 1),
+        "Evaluation, test mode and the export play a running average of the weights, which "
+        "moves this far toward them in each update. 0 is off.")
     relative_losses: bool = option(LEARNING, boolean,
         "Weighs each step's policy and value loss by 2 / (1 + |value|).", agents="impala")
     boredom_noise: float = option(LEARNING, number(0, 100),
@@ -169,20 +177,7 @@ class Config:
 
     method: Any = option(METHOD, method_text,
         "Names with commas between them, each with optional (key=value, ...); your own is "
-        "module:Class. Default: for IMPALA on a sequence, modules on MinAtar and clear "
-        "elsewhere; otherwise none.")
-    replay_ratio: float = option(METHOD, number(0, 1), "Of replay, clear and anchor.",
-        agents="impala")
-    replay_capacity_frames: int = option(METHOD, _FRAMES,
-        "Of replay, clear and anchor; also the size of DQN's and TD3's replay.",
-        agents="impala dqn td3")
-    policy_cloning_cost: float = option(METHOD, _COST, "Of clear and anchor.", agents="impala")
-    value_cloning_cost: float = option(METHOD, _COST, "Of clear and anchor.", agents="impala")
-    teacher_tau: float = option(METHOD, number(0, 1), "Of teacher and anchor.", agents="impala")
-    absent_cloning_cost: float = option(METHOD, _COST, "Of absent_cloning and anchor.",
-        agents="impala")
-    ewc_cost: float = option(METHOD, _COST, "Of ewc.", agents="impala a2c ppo")
-    ewc_decay: float = option(METHOD, number(0, 1), "Of ewc.", agents="impala a2c ppo")
+        "module:Class. Default: clear for IMPALA on a sequence, otherwise none.")
 
     epochs: int = option(PPO, integer(1, 1000), "Passes over each round of unrolls.", agents="ppo")
     minibatches: int = option(PPO, integer(1, 4096),
@@ -194,6 +189,9 @@ class Config:
     replay: str = option(OFF_POLICY,
         choice("uniform", "reservoir", "proportional", "rank", "greedy", "gan", "generative"),
         "uniform, reservoir, proportional, rank, greedy, gan or generative.", agents="dqn td3")
+    replay_capacity_frames: int = option(OFF_POLICY, _FRAMES,
+        "Size of that replay. IMPALA's is a setting of its method: "
+        "clear(replay_capacity_frames=N).", agents="dqn td3")
     priority_exponent: float = option(OFF_POLICY, number(0, 10),
         "Prioritized replay's α.", agents="dqn td3")
     importance_exponent: float = option(OFF_POLICY, number(0, 1),
@@ -342,11 +340,6 @@ class Config:
     @property
     def is_task_aware(self) -> bool:
         return self.task_aware not in (None, "none")
-
-    def method_flags(self) -> dict[str, Any]:
-        """Returns the given flags that set a method's setting. DQN and TD3 have none."""
-        names = () if self.agent in ("dqn", "td3") else METHOD_FLAGS
-        return {name: value for name in names if (value := getattr(self, name)) is not None}
 
     def given(self) -> dict[str, Any]:
         """Returns the settings that have a value."""

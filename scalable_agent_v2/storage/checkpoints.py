@@ -18,15 +18,9 @@ import tensorflow as tf
 from scalable_agent_v2.errors import ConfigError, DiskError, RunError
 from scalable_agent_v2.storage import points
 from scalable_agent_v2.storage.folder import FORMAT, RunFolder, sync
-from scalable_agent_v2.structs import MODULES, Items, Policy
+from scalable_agent_v2.storage.migrations import FORMAT1_GROUPS
+from scalable_agent_v2.structs import AVERAGE, MODULES, Items, Policy
 
-# Format 1's names for today's groups. It had no others, and nothing that None stands beside.
-_FORMAT1_GROUPS = {
-    "method/teacher": "teacher",
-    "method/absent_cloning": "absence",
-    "method/ewc": "ewc",
-    "boundary": None,
-}
 _MODULES = f"policy/{MODULES}/"
 _log = logging.getLogger(__name__)
 
@@ -66,19 +60,23 @@ def write(folder: Path, items: Items, moment: Moment) -> None:
         raise DiskError(folder.parent, cause) from None
 
 
-def restore_policy(run: RunFolder, policy: Policy, checkpoint: str | None = None) -> Moment:
+def restore_policy(
+    run: RunFolder, policy: Policy, checkpoint: str | None = None, *, as_played: bool = True
+) -> Moment:
     """Without a `checkpoint`, it is the newest that can be read, or else the last kept policy."""
     items = {"policy": policy.named_variables}
-    newest = None if checkpoint else restore(run, items)
-    return newest or load(points.find(run, checkpoint).variables, items)
+    newest = None if checkpoint else restore(run, items, as_played=as_played)
+    return newest or load(points.find(run, checkpoint).variables, items, as_played=as_played)
 
 
-def restore(run: RunFolder, items: Items, *, set_aside_damaged: bool = False) -> Moment | None:
+def restore(
+    run: RunFolder, items: Items, *, set_aside_damaged: bool = False, as_played: bool = False
+) -> Moment | None:
     """Loads the newest checkpoint that is not damaged. Returns None if there is none at all."""
     damaged: list[Path] = []
     for path in map(run.checkpoint, run.saved_frames()):
         try:
-            moment = load(path, items)
+            moment = load(path, items, as_played=as_played)
         except _Damaged:
             damaged.append(path)
             continue
@@ -92,19 +90,20 @@ def restore(run: RunFolder, items: Items, *, set_aside_damaged: bool = False) ->
     return None
 
 
-def load(path: Path, items: Items) -> Moment:
-    """TensorFlow reports a failing disk as it does wrong bytes.
+def load(path: Path, items: Items, *, as_played: bool = False) -> Moment:
+    """With `as_played`, the policy's weights get their averages, if the checkpoint has those.
 
+    TensorFlow reports a failing disk as it does wrong bytes.
     So after a failure we read the files ourselves, and then let it try again.
     """
     with contextlib.suppress(tf.errors.OpError, OSError), _reading(path) as reader:
-        return _load(reader, path, items)
+        return _load(reader, path, items, as_played)
     try:
         for file in path.glob("variables.*"):
             with file.open("rb") as stream:
                 hashlib.file_digest(stream, "sha1")
         with _reading(path) as reader:
-            return _load(reader, path, items)
+            return _load(reader, path, items, as_played)
     except (tf.errors.OpError, FileNotFoundError):  # A live run may just have removed it.
         raise _Damaged(f"{path} is damaged. Restore it, or name another --checkpoint.") from None
     except OSError as error:
@@ -117,7 +116,7 @@ def groups_in(path: Path, items: Items) -> Items:
     load(path, {})
     with _reading(path) as reader:
         names = reader.get_variable_to_shape_map()
-    stored = {x: x if "format" in names else _FORMAT1_GROUPS.get(x, x) for x in items}
+    stored = {x: x if "format" in names else FORMAT1_GROUPS.get(x, x) for x in items}
     return {x: items[x] for x in items if any(name.startswith(f"{stored[x]}/") for name in names)}
 
 
@@ -145,13 +144,13 @@ def _reading(path: Path) -> Iterator[Any]:
         os.close(descriptor)
 
 
-def _load(reader: Any, path: Path, items: Items) -> Moment:
+def _load(reader: Any, path: Path, items: Items, as_played: bool) -> Moment:
     shapes, dtypes = reader.get_variable_to_shape_map(), reader.get_variable_to_dtype_map()
     if "format" not in shapes:
         items = {
             former: {f"{place}": variable for place, variable in enumerate(group.values())}
             for name, group in items.items()
-            if (former := _FORMAT1_GROUPS.get(name, name))
+            if (former := FORMAT1_GROUPS.get(name, name))
         }
     variables, groups = _by_name(items), tuple(f"{name}/" for name in items)
     here = {name: _described(x.dtype, x.shape) for name, x in variables.items()}
@@ -169,7 +168,10 @@ def _load(reader: Any, path: Path, items: Items) -> Moment:
             f"and {here.get(other[0], 'missing')} here. Restore the {what}'s code to go on, or "
             "choose another --logdir."
         )
-    values = [reader.get_tensor(name) for name in variables]  # All are read before any is set.
+    averaged = [x for x in shapes if as_played and x.startswith(f"{AVERAGE}/")]
+    sources = {f"policy{name.removeprefix(AVERAGE)}": name for name in averaged}
+    # All are read before any is set.
+    values = [reader.get_tensor(sources.get(name, name)) for name in variables]
     moment = Moment(int(reader.get_tensor("frames")), float(reader.get_tensor("seconds")))
     for variable, value in zip(variables.values(), values, strict=True):
         variable.assign(value)

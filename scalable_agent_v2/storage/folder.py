@@ -20,15 +20,12 @@ import scalable_agent_v2
 from scalable_agent_v2.errors import ConfigError, RunError
 from scalable_agent_v2.lazy import tf
 from scalable_agent_v2.settings.config import Config
-from scalable_agent_v2.settings.method_text import METHOD_FLAGS, flags_of, method_of
+from scalable_agent_v2.storage import migrations
 
 if TYPE_CHECKING:
     from scalable_agent_v2.environments.spaces import SharedSpec
 
-FORMAT = 2  # Of the folder as a whole: its JSON, checkpoints and replay.
-# Settings whose defaults are on today, with the values at which they change nothing.
-ADDED_SINCE_FORMAT1: dict[str, Any] = {"normalize_observations": False, "log_std_rate": 1.0}
-MUON_OF_FORMAT1: dict[str, Any] = {"muon_step": 0.35, "muon_weight_decay": 0.025}
+FORMAT = 3  # Of the folder as a whole: its JSON, checkpoints and replay. See `migrations`.
 SIXTEEN_DIGITS = "[0-9]" * 16
 _PACKAGES = ("keras", "tensorflow-probability", "gymnasium", "numpy", "minatar")
 _LOCK = ".lock"
@@ -174,30 +171,27 @@ class RunFolder:
         versions["python"] = platform.python_version()
         versions |= {"scalable_agent_v2": scalable_agent_v2.__version__, "source": _source_digest()}
         document = {"format": FORMAT, **config.given(), **facts}
-        if config.agent == "impala":  # For programs that read the flags of format 1.
-            document |= flags_of(config.method)
         document["versions"] = versions | dict(method_sources)
         document["python_factories"] = sorted(config.factories)
         write_json(self.path / "config.json", document | {"spec": dataclasses.asdict(spec)})
 
     def read_config(self) -> Config:
-        document = self.read_document()
         extras = {"format", "versions", "spec", "python_factories", "told", "branched_at"}
-        if document.pop("hardware", {}).get("chose_precision"):
-            document["precision"] = "auto"  # The next machine may choose otherwise.
         try:
-            if document["format"] == 1:
-                document = _settings_of_format1(document)
-            if document["agent"] == "impala":
-                extras |= {*METHOD_FLAGS}
-            return Config(**{key: value for key, value in document.items() if key not in extras})
-        except (TypeError, KeyError, ConfigError) as error:
+            document = migrations.upgraded_config(self.read_document())
+            if document.pop("hardware", {}).get("chose_precision"):
+                document["precision"] = "auto"  # The next machine may choose otherwise.
+            settings = {key: value for key, value in document.items() if key not in extras}
+        except KeyError as error:
+            raise ConfigError(f"{self.path}/config.json lacks the setting {error}.") from None
+        try:
+            return Config(**settings)
+        except (TypeError, ConfigError) as error:
             raise ConfigError(f"{self.path}/config.json has a wrong setting: {error}") from None
 
     def read_told(self) -> str:
-        """Returns what the run's methods were told. In format 1, only EWC was told anything."""
-        document = self.read_document()
-        return str(document.get("told", "boundaries" if document.get("ewc_cost") else "nothing"))
+        """Returns what the run's methods knew of the schedule: nothing, boundaries or task."""
+        return str(migrations.upgraded_config(self.read_document())["told"])
 
     def read_spec(self) -> "SharedSpec":
         from scalable_agent_v2.environments.spaces import SharedSpec
@@ -236,24 +230,6 @@ class RunFolder:
                     f"Line {number} of {self.metrics} is damaged. Delete that line to go on."
                 ) from None
         return rows
-
-
-def _settings_of_format1(document: dict[str, Any]) -> dict[str, Any]:
-    """Its flags spelled the method, and it left out the parts of the learner that were off."""
-    off: dict[str, Any] = (
-        {"relative_losses": False, "boredom_noise": 0.0} if document["agent"] == "impala" else {}
-    )
-    spec = document["spec"]
-    if any(x["kind"] == "vector" and x["dtype"] == "float32" for x in spec.get("inputs", ())):
-        off["normalize_observations"] = False
-    if (
-        document["agent"] in ("impala", "a2c")
-        and spec.get("actions", {}).get("kind") == "continuous"
-    ):
-        off["log_std_rate"] = 1.0
-    if document["optimizer"] == "muon":
-        off |= MUON_OF_FORMAT1 | {"muon_matrices": "wide"}
-    return off | document | {"method": method_of(document)}
 
 
 @functools.cache

@@ -8,10 +8,10 @@ import numpy as np
 
 from scalable_agent_v2.errors import ConfigError
 from scalable_agent_v2.report.collect import SEPARATE, SIMULTANEOUS
-from scalable_agent_v2.resolve.names import evaluated_tasks
+from scalable_agent_v2.resolve.methods import with_replay_setting
+from scalable_agent_v2.resolve.names import evaluated_tasks, suite_of
 from scalable_agent_v2.resolve.plans import resolve
 from scalable_agent_v2.settings.config import Config
-from scalable_agent_v2.settings.method_text import METHOD_FLAGS
 from scalable_agent_v2.study.sweeps import Flags, Search
 
 _NONE: Flags = {"method": "none"}
@@ -27,7 +27,7 @@ class Condition(NamedTuple):
 class Study(NamedTuple):
     shared: Flags
     conditions: Callable[[Config], list[Condition]]  # Takes `shared` with the given flags on top.
-    adds_method: bool = False  # A given --method is one more condition.
+    reads_method: bool = False  # `conditions` decides what a given --method does.
     search: Search = Search()
 
 
@@ -64,15 +64,16 @@ def _references(base: Config) -> list[Condition]:
 def _forgetting(base: Config) -> list[Condition]:
     texts = {"sequential": "none", "CLEAR": "clear"}
     texts["CLEAR without cloning"] = "clear(policy_cloning_cost=0,value_cloning_cost=0)"
-    if resolve(base.changed(method=None, **dict.fromkeys(METHOD_FLAGS))).config.num_modules:
-        texts["modules"] = "modules"  # Where it is the default.
+    run = resolve(base).config
+    if suite_of(run) == "minatar" and ":" not in run.torso and run.task_aware != "masks":
+        texts["modules"] = "modules"  # It can tell these games apart, and it fits this network.
     return [*_references(base), *_with_given_method(base, texts)]
 
 
 def _league(base: Config) -> list[Condition]:
     """Each method has three trials of one cycle, on the setting that matters most to it."""
     swept = (
-        "modules(tau=[0.003, 0.01, 0.1])",
+        "modules(tolerance=[2, 4, 8])",
         "replay(replay_ratio=[0.25, 0.5, 0.75])",
         "clear(policy_cloning_cost=[0.01, 0.1, 1])",
         "anchor(absent_cloning_cost=[0.1, 1, 10])",
@@ -107,15 +108,23 @@ def _with_given_method(base: Config, texts: dict[str, str]) -> list[Condition]:
     return [Condition(name, {"method": text}) for name, text in texts.items()]
 
 
+def _ratios(base: Config) -> list[Condition]:
+    """Each name gives the percentages of fresh and of replayed data."""
+    texts = {x: with_replay_setting(base.method, replay_ratio=x / 100) for x in (25, 50, 100)}
+    replaying = [Condition(f"{100 - x}-{x}", {"method": text}) for x, text in texts.items()]
+    return [Condition("100-0", _NONE), *replaying]
+
+
 def _capacity(base: Config) -> list[Condition]:
     run = resolve(base).config
     least = run.unroll_length * run.num_action_repeats
+    sizes = {x: max(run.total_environment_frames // x, least) for x in (2, 20, 200)}
     return [
         Condition(
             f"1/{divisor} of the run",
-            {"replay_capacity_frames": max(run.total_environment_frames // divisor, least)},
+            {"method": with_replay_setting(base.method, replay_capacity_frames=size)},
         )
-        for divisor in (2, 20, 200)
+        for divisor, size in sizes.items()
     ]
 
 
@@ -178,18 +187,12 @@ def _generative(base: Config) -> list[Condition]:
 
 _SEQUENCE: Flags = {"level_name": "sequential"}
 STUDIES = {
-    "forgetting": Study(_SEQUENCE, _forgetting, adds_method=True),
-    "league": Study(_SEQUENCE, _league, adds_method=True, search=Search(seeds=1, share=0.5)),
-    "ratios": Study(
-        _SEQUENCE | _CLEAR,
-        named(
-            {"100-0": _NONE | {"replay_ratio": 0}}
-            | {f"{100 - x}-{x}": {"replay_ratio": x / 100} for x in (25, 50, 100)}
-        ),
-    ),
-    "capacity": Study(_SEQUENCE | _CLEAR, _capacity),
+    "forgetting": Study(_SEQUENCE, _forgetting, reads_method=True),
+    "league": Study(_SEQUENCE, _league, reads_method=True, search=Search(seeds=1, share=0.5)),
+    "ratios": Study(_SEQUENCE | _CLEAR, _ratios, reads_method=True),
+    "capacity": Study(_SEQUENCE | _CLEAR, _capacity, reads_method=True),
     "probe": Study(_SEQUENCE | _CLEAR, _probe),
-    "methods": Study(_SEQUENCE, _methods, adds_method=True),
+    "methods": Study(_SEQUENCE, _methods, reads_method=True),
     "orders": Study(_SEQUENCE, _orders),
     "specialists": Study(_SEQUENCE, _specialists),
     "priorities": Study(

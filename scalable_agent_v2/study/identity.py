@@ -3,21 +3,33 @@
 import dataclasses
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from scalable_agent_v2.resolve import format1
 from scalable_agent_v2.resolve.names import tidy_names
+from scalable_agent_v2.resolve.plans import Plan
 from scalable_agent_v2.settings.config import EVALUATION, FIELDS, Config
+from scalable_agent_v2.storage import migrations
+from scalable_agent_v2.storage.folder import FORMAT, RunFolder
 
-# These may change when a run resumes, but a run with other values is no stand-in.
+# These may change when a run resumes. They change results, so a study must not reuse a run that
+# differs in one that was given.
 _SHAPE_RESULTS = ("num_actors", "environments_per_actor", "deterministic", "precision")
 
 
 class Identity(NamedTuple):
     digest: str  # Ends the names of its runs' folders.
     settings: dict[str, Any]  # All that shape a result, with the defaults of that day.
+    format: int = FORMAT  # That its settings are written in.
+
+
+class EarlierRun(NamedTuple):
+    """The runs, one for each seed, that an earlier release made for some of the conditions."""
+
+    digest: str
+    conditions: list[str]
+    format: int
 
 
 @dataclasses.dataclass
@@ -25,37 +37,46 @@ class Identities:
     """Stored in the study's manifest, by a hash of the flags that each condition was given."""
 
     known: dict[str, Identity] = dataclasses.field(default_factory=dict)
-    format1_digests: set[str] = dataclasses.field(default_factory=set)
+    earlier_runs: list[EarlierRun] = dataclasses.field(default_factory=list)
 
     @classmethod
-    def from_manifest(cls, manifest: Mapping[str, Any]) -> "Identities":
-        if manifest["format"] == 1:
-            return cls({}, {run["folder"].rpartition("-")[2] for run in manifest["runs"]})
+    def from_manifest(cls, manifest: dict[str, Any]) -> "Identities":
+        manifest = migrations.upgraded_manifest(manifest)
         known = {key: Identity(**own) for key, own in manifest["identities"].items()}
-        return cls(known, set(manifest["format1_digests"]))
+        return cls(known, [EarlierRun(**own) for own in manifest["earlier_runs"]])
 
     def for_manifest(self) -> dict[str, Any]:
         known = {key: identity._asdict() for key, identity in self.known.items()}
-        return {"identities": known, "format1_digests": sorted(self.format1_digests)}
+        return {"identities": known, "earlier_runs": [x._asdict() for x in self.earlier_runs]}
 
-    def of(
-        self, given: Config, resolved: Config, shared: Mapping[str, Any], root: Path
-    ) -> Identity:
-        """`shared` holds the study's own flags, of which the condition may have dropped some."""
+    def of(self, condition: str, given: Config, plan: Plan, root: Path) -> Identity:
+        """`plan` is what `given` resolves to today, and `root` holds the runs' folders."""
         key = _digest(result_settings(tidy_names(given), given))
         if key not in self.known:
-            today = result_settings(resolved, given)
-            then = today | format1.former_defaults(given, resolved)
-            former = _digest(format1.hashed_settings(then, {**shared, **given.given()}))
-            is_equal = then == today and "shared_tasks" not in today
-            is_there = former in self.format1_digests or (
-                is_equal and any(root.glob(f"*-{former}"))
-            )
-            if is_there and format1.could_have_run(then):
-                self.known[key] = Identity(former, then | {"shared_tasks": None})
-            else:
-                self.known[key] = Identity(_digest(today), today)
+            today = result_settings(plan.config, given)
+            earlier = self._earlier_identities(condition, given, today, root)
+            self.known[key] = next(earlier, Identity(_digest(today), today))
+        elif (known := self.known[key]).format == 2:
+            kinds = {each.kind for each in plan.spec.inputs}
+            self.known[key] = Identity(known.digest, migrations.from_format2(known.settings, kinds))
         return self.known[key]
+
+    def _earlier_identities(
+        self, condition: str, given: Config, today: dict[str, Any], root: Path
+    ) -> Iterator[Identity]:
+        """Yields those whose stored settings are today's, apart from defaults that have changed."""
+        for run in self.earlier_runs:
+            if not (found := next(root.glob(f"*-{run.digest}/config.json"), None)):
+                continue
+            stored = result_settings(RunFolder(found.parent).read_config(), given)
+            former = migrations.FORMER_DEFAULTS[run.format]
+            changed = {x for x in former if stored.get(x) in former[x]} - given.given().keys()
+            if condition in run.conditions and given.method is None:
+                changed |= {"method", "num_modules"}
+            if run.format == 1:  # Its specialists did not share the sequence's network.
+                changed.add("shared_tasks")
+            if all(stored.get(x) == today.get(x) for x in (stored | today).keys() - changed):
+                yield Identity(run.digest, dict.fromkeys(today) | stored)
 
 
 def result_settings(config: Config, given: Config) -> dict[str, Any]:
@@ -66,7 +87,7 @@ def result_settings(config: Config, given: Config) -> dict[str, Any]:
         or FIELDS[name].metadata["group"] == EVALUATION
         or name == "total_environment_frames"
         or (name in _SHAPE_RESULTS and name in given.given())
-        or (name, value) == ("keep", "state")  # A finished run cannot make up for them.
+        or (name, value) == ("keep", "state")  # A finished run cannot produce its states later.
     }
 
 

@@ -9,17 +9,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from scalable_agent_v2.errors import ConfigError, suggest
-from scalable_agent_v2.resolve import methods
 from scalable_agent_v2.resolve.names import file_name
 from scalable_agent_v2.resolve.plans import Plan, resolve
 from scalable_agent_v2.settings.config import Config, as_typed
-from scalable_agent_v2.settings.method_text import METHOD_FLAGS
 from scalable_agent_v2.storage.folder import RunFolder
 from scalable_agent_v2.study import sweeps
 from scalable_agent_v2.study.builtin import STUDIES, Condition, Study
 from scalable_agent_v2.study.files import FlagReader, read_study
 from scalable_agent_v2.study.identity import Identities, Identity, result_settings
-from scalable_agent_v2.study.sweeps import Flags, Search, Trial
+from scalable_agent_v2.study.sweeps import Search, Trial
 
 FIRST_SEED = 11  # Defaults were tuned on seeds 1 to 5.
 _log = logging.getLogger(__name__)
@@ -61,18 +59,13 @@ def design_of(study: Study, given: Config, seeds: int) -> Design:
     flags = {k: value for k, value in given.given().items() if k not in ("seed", "logdir")}
     for_all = {k: x for k, x in (study.shared | flags).items() if sweeps.is_swept(k, x)}
     shared = Config(**{k: x for k, x in (study.shared | flags).items() if k not in for_all})
-    on_top = {k: value for k, value in flags.items() if k != "method" or not study.adds_method}
-    conditions, swept, taken = [], {}, set[str]()
+    on_top = {k: value for k, value in flags.items() if k != "method" or not study.reads_method}
+    conditions, swept = [], {}
     for name, own in _given_on_top(study.conditions(shared), on_top):
         with _naming(name):
-            first = (sweeps.trials_of(own, study.search) or [Trial("", own)])[0].flags
-            inherited = _inherited(shared.given() | for_all, first)
-            taken |= (own := {k: x for k, x in for_all.items() if k in inherited} | own).keys()
-            if trials := sweeps.trials_of(own, study.search):
+            if trials := sweeps.trials_of(for_all | own, study.search):
                 swept[name] = trials
         conditions.append(Condition(name, trials[0].flags if trials else own))
-    if idle := for_all.keys() - taken:
-        raise ConfigError(f"--{idle.pop()} would have no effect: no condition's method has it.")
     if (count := sum(map(len, swept.values()))) > sweeps.MAX_TRIALS:
         raise ConfigError(f"The sweeps have {count:,} trials; lower the budget to fit 1,000.")
     start = FIRST_SEED if given.seed is None else given.seed
@@ -101,22 +94,17 @@ def narrowed(design: Design, typed: Sequence[str]) -> Design:
 def list_jobs(design: Design, identities: Identities) -> list[Job]:
     """Checks every condition. The jobs come seed by seed, so an early report covers them all."""
     shared, root = design.shared, design.root
-    checked, unused = [], set(shared.method_flags())
+    checked = []
     for name, own in design.conditions:
         with _naming(name):
-            inherited = _inherited(shared.given(), own)
-            config = Config(**inherited | own)
+            config = Config(**shared.given() | own)
             plan = resolve(config)
             if design.is_tuning and design.search.share < 1:
                 frames = round(design.search.share * plan.config.total_environment_frames)
                 plan = resolve(config := config.changed(total_environment_frames=max(frames, 1)))
-        unused -= inherited.keys() | own.keys()
-        identity = identities.of(config, plan.config, shared.given(), root)
+        identity = identities.of(name, config, plan, root)
         _warn_of_older_defaults(name, identity, result_settings(plan.config, config))
-        kept = dict.fromkeys([*config.method_flags(), "learner_preset"]) | identity.settings
-        checked.append((name, config.changed(**kept), plan, identity.digest))
-    if not design.is_tuning and (idle := [name for name in unused if getattr(shared, name)]):
-        raise ConfigError(f"--{idle[0]} would have no effect: no condition's method has it.")
+        checked.append((name, config.changed(**identity.settings), plan, identity.digest))
     jobs = []
     for seed in design.seeds:
         for name, config, plan, digest in checked:
@@ -131,24 +119,6 @@ def _naming(condition: str) -> Iterator[None]:
         yield
     except ConfigError as error:
         raise ConfigError(f"In condition {condition!r}: {error}") from None
-
-
-def _inherited(shared: Flags, own: Flags) -> Flags:
-    """A method's flag for the whole study goes only to the conditions whose method has it."""
-    config = Config(**own)
-    if config.method is not None:
-        choices = methods.choose(config.method, {})
-        typed = {key.lower() for choice in choices for key in choice.settings}
-        has = {x: [each.setting_of(x) for each in choices] for x in METHOD_FLAGS}
-        dropped = {flag for flag, names in has.items() if not {*filter(None, names)} - typed}
-    elif config.replay_ratio == 0:
-        dropped = {flag for flag in METHOD_FLAGS if not flag.startswith("ewc")}
-        dropped |= {"method"} if shared.get("method") in ("clear", "anchor") else set()
-    else:
-        return shared
-    if (shared | own).get("agent") in ("dqn", "td3"):
-        dropped.discard("replay_capacity_frames")
-    return {name: value for name, value in shared.items() if name not in dropped}
 
 
 def _warn_of_older_defaults(condition: str, identity: Identity, today: dict[str, Any]) -> None:

@@ -7,8 +7,7 @@ from scalable_agent_v2 import agents
 from scalable_agent_v2.backend import startup
 from scalable_agent_v2.errors import ConfigError
 from scalable_agent_v2.report.collect import MANIFEST, collect
-from scalable_agent_v2.resolve.names import tidy_names
-from scalable_agent_v2.resolve.plans import default_logdir
+from scalable_agent_v2.resolve.names import default_logdir, tidy_names
 from scalable_agent_v2.resolve.resuming import differences
 from scalable_agent_v2.settings.config import Config
 from scalable_agent_v2.storage import points

@@ -22,7 +22,7 @@ IMPALA |= {"deterministic": True}  # A test must not pass or fail by the timing 
 
 
 def test_the_lstm_solves_what_no_core_cannot_from_replayed_states():
-    settings = IMPALA | {"learning_rate": 0.003, "replay_ratio": 0.5, "test_num_episodes": 300}
+    settings = IMPALA | {"learning_rate": 0.003, "method": "clear", "test_num_episodes": 300}
     assert final_return("Recall", 30_000, "lstm", core="lstm", **settings) > 0.9
     assert final_return("Recall", 30_000, "none", core="none", **settings) < 0.65
 
@@ -35,7 +35,7 @@ def test_a_reward_on_an_unrolls_last_step_is_learned(settings):
 @pytest.mark.parametrize(
     "settings",
     [
-        IMPALA | {"replay_ratio": 0.5, "target_tau": 0.5},
+        IMPALA | {"method": "clear", "target_tau": 0.5},
         {"agent": "a2c", **QUICK},
         {"agent": "td3", "warmup_frames": 200, "total_environment_frames": 1500},
     ],

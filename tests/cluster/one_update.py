@@ -30,6 +30,7 @@ def updated(strategy, method):
     settings |= {"unroll_length": pinned.LENGTH, "strategy": strategy, "hidden_size": 8}
     if method == TOGETHER:
         settings |= {"core": "lstm", "relative_losses": True, "torso": "tests.torsos:Regularized"}
+        settings |= {"hidden_size": None, "policy_average": 0.5}
     plan = resolve(Config(tasks=PAIR, method=method, **settings))
     hosts = Hosts(plan.config)
     keras.utils.set_random_seed(1)

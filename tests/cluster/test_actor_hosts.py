@@ -67,8 +67,8 @@ def test_the_two_commands_of_the_docs_train_on_an_actor_host(address, method):
     saved, last = weights(), rows("training")[-1]
     assert saved["frames"] >= 18_000
     if method is None:
-        assert json.loads(Path("run/summary.json").read_text())["method"].startswith("modules(")
-        assert last["modules"] == 3
+        assert json.loads(Path("run/summary.json").read_text())["method"].startswith("clear(")
+        assert last["policy_cloning_loss"] > 0
     else:
         assert min(last["replay_shares"].values()) > 0 and last["ewc_loss"] > 0
 

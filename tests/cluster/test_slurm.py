@@ -96,7 +96,7 @@ def test_a_job_saves_and_goes_on_when_it_is_pre_empted_or_out_of_time(slurm, nod
 
 
 def test_an_array_job_runs_a_study(slurm):
-    Path("pair.toml").write_text("[conditions.none]\n[conditions.half]\nreplay_ratio = 0.5\n")
+    Path("pair.toml").write_text('[conditions.none]\n[conditions.half]\nmethod = "clear"\n')
     flags = "--study=pair.toml", "--seeds=1", "--level_name=tests.worlds:Match"
     flags += ("--total_environment_frames=2000",)
     slurm(

@@ -43,7 +43,7 @@ def test_a_suite_trains_and_evaluates(suite, engine):
     summary = run(None, 72, tasks=tasks, level_name="sequential", frames_per_task=72, **TINY)
     last = rows("training")[-1]
     assert list(summary) == list(tasks)
-    assert last["modules"] == 1 if suite == "minatar" else last["policy_cloning_loss"] >= -1e-6
+    assert last["policy_cloning_loss"] >= -1e-6
     assert [path.name for path in Path().iterdir()] == ["run"]
 
 

@@ -29,7 +29,7 @@ def test_every_task_is_trained_evaluated_resumed_and_reported(suite, engine, hel
                     *flags,
                     *TINY,
                     f"--total_environment_frames={frames}",
-                    "--replay_capacity_frames=1e4",
+                    "--method=clear(replay_capacity_frames=1e4)",
                 ]
             )
             == 0

@@ -17,6 +17,10 @@ from scalable_agent_v2.resolve.plans import default_logdir, resolve
 from scalable_agent_v2.settings.config import FIELDS
 from tests.helpers import ROOT
 
+REMOVED = """
+    replay_ratio policy_cloning_cost value_cloning_cost teacher_tau absent_cloning_cost ewc_cost
+    ewc_decay learner_preset
+"""
 CARTPOLE = "--level_name=CartPole-v1"
 
 
@@ -68,7 +72,7 @@ def test_every_flag_takes_or_names_an_odd_value(name):
         ("--level_name=PongNoFrameskip-v4", "give atari/pong"),
         ("--level_name=SpaceInvadersDeterministic-v0", "give atari/space_invaders"),
         ("--level_name=no_module:Id", "no_module"),
-        ("--level_name=sequential --replay_ratio=1.5", "from 0 to 1"),
+        ("--level_name=sequential --method=clear(replay_ratio=1.5)", "from 0 to 1"),
         ("--level_name=sequential --frames_per_task=1,2", "2 numbers for 3 tasks"),
         ("--level_name=sequential --frames_per_task=100,000,200,000", "one number or a list"),
         (f"{CARTPOLE} --total_environment_frames=500.000", "thousands or decimals"),
@@ -79,7 +83,16 @@ def test_every_flag_takes_or_names_an_odd_value(name):
         (f"{CARTPOLE} --agent=dqn --entropy_cost=1", "would ignore --entropy_cost"),
         (f"{CARTPOLE} --agent=dqn --strategy=mirrored", "one device"),
         (f"{CARTPOLE} --agent=dqn --replay_capacity_frames=1e13", "TB"),
-        (f"{CARTPOLE} --replay_ratio=.5 --replay_capacity_frames=1e14", "--replay_capacity_frames"),
+        (f"{CARTPOLE} --method=clear(replay_capacity_frames=1e14)", "_frames in --method"),
+        (f"{CARTPOLE} --replay_capacity_frames=1e4", "It is for dqn, td3"),
+        (f"{CARTPOLE} --hidden_size=8192 --hidden_layers=64", "Lower --hidden_size"),
+        (f"{CARTPOLE} --filters_scale=2", "--torso for images"),
+        (f"{CARTPOLE} --vector_hidden_size=8", "both images and vectors"),
+        (f"{CARTPOLE} --torso=tests.torsos:WithKeras --layer_norm", "a built-in --torso"),
+        *(
+            (f"--level_name=sequential --{removed}=1", f"There is no flag --{removed}.")
+            for removed in REMOVED.split()
+        ),
         (f"{CARTPOLE} --torso=nature", "images"),
         (f"{CARTPOLE} --pixel_mean=0.5", "shows images"),
         (f"{CARTPOLE} --momentum=0.9", "--optimizer=rmsprop"),
@@ -89,7 +102,8 @@ def test_every_flag_takes_or_names_an_odd_value(name):
         (f"{CARTPOLE} --video", "--mode=test"),
         ("--mode=test --logdir=nowhere", "no run in"),
         ("--mode=study --study=forgeting", "forgetting?"),
-        ("--mode=study --study=ratios --replay_ratio=1", "differ in --replay_ratio"),
+        ("--mode=study --study=ratios --method=clear(replay_ratio=1)", "differ in replay_ratio"),
+        ("--mode=study --study=capacity --method=ewc", "has no replay"),
         ("--flagfile=nowhere", "no file"),
         ("--flagfile=/dev/null", "no flags"),
     ],
@@ -108,7 +122,7 @@ def test_the_folder_follows_the_learning_flags_alone():
     plain = folder("--level_name=sequential")
     assert plain.startswith("runs/impala-sequential-1-")
     assert plain == folder("--level_name=Sequential", "--num_actors=7")
-    assert plain != folder("--level_name=sequential", "--replay_ratio=0")
+    assert plain != folder("--level_name=sequential", "--method=none")
 
 
 def test_a_replay_holds_half_the_run_and_a_sequence_keeps_its_rate():

@@ -77,7 +77,7 @@ def test_no_device_gets_more_replayed_rows_than_are_taught(ratio):
 
 
 def test_every_replayed_row_is_taught_where_the_ratio_is_no_whole_number_of_rows():
-    learner, *_ = fixed_learner(method="teacher", replay_ratio=0.72)
+    learner, *_ = fixed_learner(method="clear(replay_ratio=0.72),teacher")
     batch = fixed_batch(learner, 0.8, rows=10)
     changed = learner.hooks.prepare(batch).cloning_target != batch.cloning_target
     assert np.any(changed, axis=(0, 2)).tolist() == [False] * 2 + [True] * 8

@@ -35,15 +35,6 @@ def on_the_shortcut(method, seed, **settings):
 
 
 @pytest.mark.slow
-def test_the_learner_alone_learns_the_first_task_and_forgets_it():
-    def forgets(seed):
-        had, _, kept, _ = on_the_shortcut("none", seed)
-        return kept < 0.35 and had > 0.65
-
-    assert on_most_seeds(forgets)
-
-
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "method",
     ["ewc", "ewc_per_task", "mas", "progress_and_compress"],
@@ -65,6 +56,17 @@ def test_heads_alone_lose_a_part_of_that_task_and_a_method_that_is_told_it_loses
         return is_as_expected and had > 0.65 and learned > 0.8
 
     assert on_most_seeds(holds)
+
+
+def test_the_default_method_keeps_a_skill_that_the_learner_alone_loses():
+    def holds(seed):
+        had, _, lost, _ = on_the_shortcut("none", seed)
+        _, _, kept, learned = on_the_shortcut(None, seed)
+        return had > 0.65 and lost < 0.35 and kept > 0.65 and learned > 0.8
+
+    assert on_most_seeds(holds)
+    last = rows("training", "None-1")[-1]
+    assert last["policy_cloning_loss"] > 0 and last["value_cloning_loss"] > 0
 
 
 @pytest.mark.slow

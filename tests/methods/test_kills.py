@@ -68,9 +68,9 @@ def test_without_replay_a_run_ends_as_if_nothing_had_happened(method):
     np.testing.assert_equal(weights(), weights("whole"))
 
 
-@pytest.mark.parametrize("method", ["clonex,keep_recent", "agem,keep_rewarded"])
+@pytest.mark.parametrize("method", ["clonex({}),keep_recent", "agem({}),keep_rewarded"])
 def test_with_replay_it_keeps_its_memory_of_the_first_task(method):
-    killed_twice(method, "--batch_size=8", "--num_actors=1", "--replay_capacity_frames=960")
+    killed_twice(method.format("replay_capacity_frames=960"), "--batch_size=8", "--num_actors=1")
     assert list(rows("training")[-1]["replay_shares"].values()) == pytest.approx(
         [2 / 3, 1 / 3], 0.1
     )

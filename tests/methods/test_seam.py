@@ -87,7 +87,7 @@ def test_state_is_saved_by_name_and_terms_are_logged_and_plotted():
 
 def test_the_replay_keeps_the_highest_keys_across_a_resume():
     for frames in (640, 960, 1280):
-        run(None, frames, method=own("KeepRecent"), replay_capacity_frames=40, **SMALL)
+        run(None, frames, method=f"replay(replay_capacity_frames=40),{own('KeepRecent')}", **SMALL)
     assert rows("training")[-1]["replay_shares"] == {PAIR[0]: 0, PAIR[1]: 1}
     ids, keys = zip(
         *sqlite3.connect("run/replay.sqlite").execute("SELECT id, key FROM unrolls"), strict=True

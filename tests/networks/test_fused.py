@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 from scalable_agent_v2 import Config
 from scalable_agent_v2.environments.spaces import Input
 from scalable_agent_v2.networks import fused, layers
+from scalable_agent_v2.resolve import presets
 from tests.pinned import assign_noise
 
 CASES = {  # The image, how many of its values are not zero, and the settings.
@@ -16,6 +17,16 @@ CASES = {  # The image, how many of its values are not zero, and the settings.
         Input("image", (3, 5, 1), "uint8"),
         1,
         {"torso": "small", "activation": "relu"},
+    ),
+    "wide planes": (
+        Input("image", (6, 7, 4), "uint8"),
+        0.2,
+        {"torso": "small", "filters_scale": 2, "hidden_size": 48, "hidden_layers": 2},
+    ),
+    "pixels of odd widths": (
+        Input("image", (6, 7, 4), "uint8"),
+        0.2,
+        {"torso": "small", "filters_scale": 1.3, "hidden_size": 7},
     ),
     "pixels": (
         Input("image", (36, 40, 3), "uint8", 255),
@@ -37,21 +48,24 @@ def derivatives(encoder, images):
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("layer_norm", [False, True])
 @pytest.mark.parametrize("precision, limit", [("float32", 1e-4), ("bfloat16", 0.1)])
-def test_features_and_two_derivatives_are_the_keras_models(case, precision, limit):
+def test_features_and_two_derivatives_are_the_keras_models(case, layer_norm, precision, limit):
     (image, share, settings), random = CASES[case], np.random.default_rng(0)
     settings = {"activation": "leaky_relu", "pixel_std": 0.5 if image.scale > 1 else 1} | settings
+    settings = presets.BY_TORSO[settings["torso"]] | settings | {"layer_norm": layer_norm}
     encoder, exact = (
         layers.Encoder([image], Config(precision=x, **settings)) for x in (precision, "float32")
     )
     for each in (encoder, exact):
         assign_noise(layers.variables_of(each), 1)
-    size = 16, *image.shape
+    size = 19, *image.shape
     images = random.integers(1, 256 if image.scale > 1 else 4, size) * (random.random(size) < share)
     images = tf.constant(images, tf.uint8)
     traced = tf.function(lambda x: derivatives(encoder, x)).get_concrete_function(images)
     kinds = {op.type for op in traced.graph.get_operations()}
-    assert ("TorsoPixels" if case == "pixels" else "TorsoConvolvePlanes") in kinds
+    assert ("TorsoPixels" if "pixels" in case else "TorsoConvolvePlanes") in kinds
+    assert ("TorsoNormalize" in kinds) == (layer_norm and "odd" not in case)
     with fused.left_out():
         expected = derivatives(exact, images)
     for ours, theirs in zip(traced(images), expected, strict=True):

@@ -1,4 +1,4 @@
-"""Choosing methods: by name, by the older flags, and never together with another learner."""
+"""Choosing methods: by name, and never together with another learner."""
 
 import random
 
@@ -13,7 +13,7 @@ from scalable_agent_v2.methods.loading import BUILT_IN
 from scalable_agent_v2.resolve import methods
 from scalable_agent_v2.resolve.plans import make_plan, resolve
 from scalable_agent_v2.resolve.resuming import differences
-from scalable_agent_v2.settings.method_text import flags_of, method_names
+from scalable_agent_v2.settings.method_text import method_names, setting_in
 from tests.helpers import ROOT, world
 
 RUN = Config(
@@ -32,7 +32,7 @@ OWN = "examples.own_method"
 
 def chosen(*flags):
     given = parse(flags)[1]
-    return methods.with_methods(RUN.changed(**given.given()), "minatar")[0].method
+    return methods.with_methods(RUN.changed(**given.given()))[0].method
 
 
 def resolved(*flags):
@@ -60,19 +60,9 @@ def test_a_method_is_stored_whole_and_reads_back_as_itself(typed, stored):
 def test_instances_and_names_mix():
     config = Config(method=[Clear(replay_ratio=0.25), "teacher", Ewc])
     assert method_names(config.method) == "clear,teacher,ewc"
-    assert flags_of(config.method)["replay_ratio"] == 0.25
+    assert setting_in(config.method, "replay_ratio") == 0.25
     with pytest.raises(ConfigError, match="Method ewc: cost is -1"):
         Ewc(cost=-1)
-
-
-@pytest.mark.parametrize(
-    "flag", ["teacher_tau=0.005", "teacher_tau=0.1", "policy_cloning_cost=0.2", "replay_ratio=0.25"]
-)
-def test_beside_method_an_older_flag_sets_its_own_value_and_nothing_else(flag):
-    name, value = flag.split("=")
-    text = chosen("--method=anchor", f"--{flag}")
-    assert method_names(text) == "anchor"
-    assert flags_of(text) == flags_of(chosen("--method=anchor")) | {name: float(value)}
 
 
 @pytest.mark.parametrize(
@@ -88,10 +78,8 @@ def test_beside_method_an_older_flag_sets_its_own_value_and_nothing_else(flag):
         ("--method=clear,clear", "cannot be combined"),
         ("--method=anchor,clear", "a run has one"),
         ("--method=anchor,teacher", "also as a part of another"),
-        ("--method=anchor --replay_ratio=1", "between 0 and 1"),
-        ("--method=clear --teacher_tau=0.1", "add teacher to --method"),
-        ("--method=none --replay_ratio=0.5", "no such setting"),
-        ("--method=clear --replay_capacity_frames=9", "at least 10"),
+        ("--method=anchor(replay_ratio=1)", "between 0 and 1"),
+        ("--method=clear(replay_capacity_frames=9)", "at least 10"),
         ("--method=ewc --level_name=simultaneous", "needs --level_name=sequential"),
         ("--method=clear --agent=a2c", "learns from fresh ones"),
         ("--method=ewc --agent=dqn", "chosen by --replay"),
@@ -102,13 +90,6 @@ def test_beside_method_an_older_flag_sets_its_own_value_and_nothing_else(flag):
         (f"--method={OWN}:PullToStart(cots=1)", r"own_method.py, line \d+\).*mean cost?"),
         (f"--method={OWN}:ResetHeads(period=0.5)", "whole number"),
         (f"--method={OWN}:ResetHeads(period=0)", "1 or more"),
-        ("--replay_ratio=0 --policy_cloning_cost=0.1", "needs --replay_ratio above 0"),
-        ("--replay_ratio=0 --value_cloning_cost=0.1", "needs --replay_ratio above 0"),
-        ("--replay_ratio=0 --teacher_tau=0.1", "needs --replay_ratio above 0"),
-        ("--replay_ratio=0 --absent_cloning_cost=1", "needs --replay_ratio above 0"),
-        ("--replay_ratio=0 --replay_capacity_frames=100", "needs --replay_ratio above 0"),
-        ("--replay_ratio=1 --absent_cloning_cost=1", "between 0 and 1"),
-        ("--ewc_decay=0.5", "needs --ewc_cost above 0"),
     ],
 )
 def test_a_wrong_choice_gets_advice(flags, advice):
@@ -131,7 +112,7 @@ def test_any_text_gives_a_method_or_advice():
 
 
 def chosen_directly(text):
-    return methods.with_methods(RUN.changed(method=text), "minatar")[0].method
+    return methods.with_methods(RUN.changed(method=text))[0].method
 
 
 @pytest.mark.parametrize(
@@ -139,18 +120,16 @@ def chosen_directly(text):
     [
         ("--method=Anchor", True),
         ("--method=anchor(teacher_tau=1e-2)", True),
-        ("--teacher_tau=0.01 --ewc_cost=0", True),
-        ("--method=clear(policy_cloning_cost=0),absent_cloning,teacher(tau=0.01)", True),
+        ("--method=anchor(teacher_tau=0.01,replay_capacity_frames=None)", True),
         ("--method=anchor(teacher_tau=0.005)", False),
         ("--method=anchor,ewc", False),
         ("--method=clear", False),
         ("--method=none", False),
-        ("--replay_ratio=0", False),
-        ("--learner_preset=plain", False),
+        ("--method=anchor --optimizer=adam", False),
     ],
 )
 def test_a_given_method_is_held_against_the_stored_one(flags, is_the_runs):
-    stored = RUN.changed(method=chosen("--method=anchor", "--teacher_tau=0.01"), optimizer="muon")
+    stored = RUN.changed(method=chosen("--method=anchor(teacher_tau=0.01)"), optimizer="muon")
     assert (not differences(parse(flags.split())[1], stored)) == is_the_runs
 
 
@@ -166,16 +145,27 @@ def test_the_learner_is_the_same_under_every_method_and_schedule():
     default = learner("--level_name=sequential")
     assert (default["optimizer"], default["entropy_cost"]) == ("muon", 0.003)
     assert default["relative_losses"] and default["boredom_noise"] == 2
-    for flag in ("--method=none", "--method=clear,ewc", "--replay_ratio=0", "--teacher_tau=0"):
+    for flag in ("--method=none", "--method=clear,ewc", "--method=modules"):
         assert learner("--level_name=sequential", flag) == default
     for level in ("simultaneous", "minatar/breakout"):
         assert learner(f"--level_name={level}") == default
 
 
-def test_the_default_is_modules_unless_a_flag_asks_for_what_only_anchor_has():
-    assert method_names(chosen()) == "modules"
-    for flag in ("--replay_ratio=0.5", "--torso=mine:Torso", "--task_aware=masks"):
-        assert chosen(flag) == chosen("--method=anchor")
+@pytest.mark.parametrize(
+    "flags, method",
+    [
+        ("", CLEAR),
+        ("--torso=mine:Torso", CLEAR),
+        ("--task_aware=masks", CLEAR),
+        ("--tasks=doom", CLEAR),
+        ("--level_name=simultaneous", "none"),
+        ("--level_name=minatar/breakout", "none"),
+        ("--agent=ppo", "none"),
+        ("--agent=dqn", "none"),
+    ],
+)
+def test_the_default_is_clear_for_impala_on_a_sequence_and_otherwise_none(flags, method):
+    assert chosen(*flags.split()) == method
 
 
 def test_the_flag_file_is_anchor_on_the_default_learner():

@@ -13,6 +13,7 @@ from tests.helpers import run
 
 PHASE, WARM_PHASES, WATCHED_PHASES = 1280, 2, 5
 SMALL_REPLAY = {"replay_capacity_frames": 1000}
+SMALL_CLEAR = "clear(replay_capacity_frames=1000)"
 OFF_POLICY = {"updates_per_step": 0.04, "warmup_frames": 200}
 
 
@@ -20,7 +21,7 @@ OFF_POLICY = {"updates_per_step": 0.04, "warmup_frames": 200}
 @pytest.mark.parametrize(
     "settings",
     [
-        {"agent": "impala", "environments_per_actor": 4, "num_actors": 2, **SMALL_REPLAY},
+        {"agent": "impala", "environments_per_actor": 4, "num_actors": 2, "method": SMALL_CLEAR},
         {"agent": "a2c"},
         {"agent": "dqn", "replay": "proportional", **SMALL_REPLAY, **OFF_POLICY},
         {"agent": "td3", "replay": "generative", **OFF_POLICY},

@@ -47,10 +47,11 @@ def test_tasks_switch_on_time_with_bounded_lag_and_nothing_is_left_behind():
 
     before = leftovers()
     tasks = {"one": lambda: worlds.Count(7, "terminated"), "two": worlds.Count}
-    settings = {"frames_per_task": 2000, "replay_capacity_frames": 10_000, **SMALL}
+    settings = {"frames_per_task": 2000, **SMALL}
+    settings["method"] = "clear(replay_ratio=1,replay_capacity_frames=10000)"
     held_out = {"endless": lambda: worlds.Count(ending="never")}
     settings |= {"evaluation_tasks": held_out, "max_episode_frames": 30, "test_num_episodes": 37}
-    summary = run(None, 4000, tasks=tasks, evaluations_per_phase=4, replay_ratio=1, **settings)
+    summary = run(None, 4000, tasks=tasks, evaluations_per_phase=4, **settings)
     assert leftovers() == before
     assert [own["final_return"] for own in summary.values()] == [7, 5, 30]
     evaluated = [row for row in rows("evaluation") if row["task"] == "endless"]
@@ -67,8 +68,8 @@ def test_tasks_switch_on_time_with_bounded_lag_and_nothing_is_left_behind():
 
 def test_other_settings_are_refused_by_name_and_the_folder_is_untouched(stored):
     before = contents(stored)
-    with pytest.raises(ConfigError, match=r"--replay_ratio=0.25 \(the run has 0.5\)"):
-        run(logdir=stored, replay_ratio=0.25)
+    with pytest.raises(ConfigError, match=r"=0.25\) \(the run has clear\(replay_ratio=0.5,"):
+        run(logdir=stored, method="clear(replay_ratio=0.25)")
     with RunFolder(stored).locked(), pytest.raises(ConfigError, match="Another process"):
         run(logdir=stored)
     assert contents(stored) == before

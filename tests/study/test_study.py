@@ -123,7 +123,7 @@ def test_the_league_gives_each_method_one_learner_and_three_trials():
         ("", "0 conditions"),
         ("[a]\ncore = lstm", "quotes"),
         ("[a]\nbatchsize = 2", "batch_size?"),
-        ("[conditions.0.5]\nreplay_ratio = 0.5", "with a dot"),
+        ("[conditions.0.5]\ndiscounting = 0.5", "with a dot"),
         ("[a]\nseed = 2", "command line"),
     ],
 )
@@ -155,9 +155,11 @@ def test_a_finished_study_is_found_after_the_defaults_have_changed(monkeypatch, 
     assert "3 runs, 0 of them finished" in capsys.readouterr().out
 
 
-def test_a_given_method_joins_the_comparison_and_a_flag_goes_to_the_methods_that_have_it():
-    found = jobs("methods", tasks=PAIR, method=OWN, replay_ratio=0.25)[:6]
+def test_a_given_method_joins_a_comparison_or_has_its_replay_varied():
+    found = jobs("methods", tasks=PAIR, method=OWN)[:6]
     assert found[-1].condition == OWN and found[-1].config.method == f"{OWN}(cost=0.01)"
-    assert [job.plan.replay_ratio for job in found] == [0.25] * 4 + [0, 0]
-    with pytest.raises(ConfigError, match="no condition's method has it"):
-        jobs("forgetting", tasks=PAIR, ewc_cost=1)
+    found = jobs("ratios", tasks=PAIR, method=f"{OWN},agem")[:4]
+    assert [job.plan.replay_ratio for job in found] == [0, 0.25, 0.5, 1]
+    assert [method_names(job.config.method) for job in found] == ["none", *[f"{OWN},agem"] * 3]
+    found = jobs("capacity", tasks=PAIR, total_environment_frames=10**6)[:3]
+    assert [job.plan.replay.replay_capacity_frames for job in found] == [500_000, 50_000, 5000]

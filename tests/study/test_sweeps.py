@@ -82,7 +82,7 @@ def test_some_conditions_have_the_trials_and_runs_that_the_whole_study_gives_the
 def test_a_grid_has_every_combination_of_flags_and_settings():
     text = f"""
         learning_rate = [1e-3, 0.01]
-        replay_ratio = [0.25]
+        discounting = [0.25]
         [plain]
         method = "none"
         [own]
@@ -91,10 +91,12 @@ def test_a_grid_has_every_combination_of_flags_and_settings():
         method = "clear,{OWN}(cost=[1, 2])"
     """
     assert values(text) == {
-        "plain": ["learning_rate=0.001", "learning_rate=0.01"],
-        "own": [f"replay_ratio=0.25 PullToStart.cost={cost}" for cost in (1, 2)],
+        "plain": [f"discounting=0.25 learning_rate={rate}" for rate in (0.001, 0.01)],
+        "own": [f"discounting=0.25 PullToStart.cost={cost}" for cost in (1, 2)],
     }
-    assert "plain" not in values(text, learning_rate=0.1)  # A typed flag holds it still.
+    assert "plain" not in values(
+        text, learning_rate=0.1, discounting=0.5
+    )  # A typed flag holds it still.
 
 
 def test_a_random_search_keeps_to_its_ranges_and_grows_with_its_budget():
@@ -111,8 +113,8 @@ def test_a_random_search_keeps_to_its_ranges_and_grows_with_its_budget():
 
 
 def test_a_condition_may_include_a_preset_and_be_named_sweep():
-    ((name, flags),) = design('[sweep]\nflagfile = "paper_clear"\nreplay_ratio = 0.25').conditions
-    assert (name, flags["method"], flags["replay_ratio"]) == ("sweep", "clear", 0.25)
+    ((name, flags),) = design('[sweep]\nflagfile = "paper_clear"\ndiscounting = 0.25').conditions
+    assert (name, flags["method"], flags["discounting"]) == ("sweep", "clear", 0.25)
 
 
 @pytest.mark.parametrize(
@@ -128,7 +130,7 @@ def test_a_condition_may_include_a_preset_and_be_named_sweep():
         ("[a]\n[sweep]\nshare = 50", "", "share is 50; give a number above 0, up to 1"),
         ("[a]\nlearning_rate = [1, 2]", "--seed=3", "--seed=4 or higher"),
         ("[a]\nlearning_rate = [1, 2]", "--evaluations_per_phase=0", "goes by evaluation"),
-        ('ewc_cost = [1, 2]\n[a]\nmethod = "none"', "", "would have no effect"),
+        ('ewc_cost = [1, 2]\n[a]\nmethod = "none"', "", "there is no flag 'ewc_cost'"),
         ('[a]\nflagfile = "absent.flags"', "", "no file and no preset"),
     ],
 )

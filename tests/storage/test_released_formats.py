@@ -1,8 +1,9 @@
-"""What format 1's release stored opens whole."""
+"""What each release stored opens whole."""
 
 import contextlib
 import json
 import os
+import re
 import shutil
 import sqlite3
 import threading
@@ -13,21 +14,20 @@ import pytest
 import tensorflow as tf
 import zstandard
 
-from flags.definitions import parse
 from flags.main import exit_status
 from scalable_agent_v2 import Config, agents
 from scalable_agent_v2.errors import ConfigError
 from scalable_agent_v2.resolve.plans import make_plan
 from scalable_agent_v2.settings.method_text import method_names
 from scalable_agent_v2.storage import checkpoints
-from scalable_agent_v2.storage.folder import RunFolder
-from scalable_agent_v2.study.identity import Identities
-from scalable_agent_v2.study.jobs import design_of, find_study, list_jobs
-from tests.helpers import ROOT, contents, golden, run, saved_frames, weights
+from scalable_agent_v2.storage.folder import FORMAT, RunFolder
+from tests.helpers import ROOT, contents, run, saved_frames, weights
+from tests.storage.acting import behaviour_of
 
 STORED = ROOT / "tests" / "stored_runs"
 FIXTURES = sorted(STORED.glob("format*/*"))
 METHODS = {"anchor": "anchor", "impala": "clear", "ewc": "ewc", "teacher": "clear,teacher,ewc"}
+METHODS |= {"minatar": "clear", "modules": "modules", "packnet": "packnet", "clonex": "clonex"}
 each_run = pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: path.name)
 # Some of each fixture's names, with the position that f70694e gave to them.
 POSITIONS = {
@@ -61,11 +61,25 @@ def test_every_stored_tensor_reaches_its_name(fixture):
     checkpoints.save(RunFolder(Path("new")), items, checkpoints.restore(plan.folder, items))
     after = weights("new")
     assert not [name for name in after if "unnamed" in name]
-    assert after.pop("format") == 2 and after.pop("boundary/unannounced", -1) == -1
+    assert after.pop("format") == FORMAT
+    if before.pop("format", None):
+        np.testing.assert_equal(after, before)
+        return
+    assert after.pop("boundary/unannounced", -1) == -1
     old, new = (sorted(np.asarray(x).tobytes() for x in each.values()) for each in (before, after))
     assert old == new
     for name, position in POSITIONS.get(fixture.name, {}).items():
         np.testing.assert_array_equal(after[name], before[position])
+
+
+@each_run
+def test_a_stored_run_acts_as_it_did(fixture):
+    recorded = json.loads((STORED / f"behaviour{fixture.parent.name[6]}.json").read_text())
+    for task, now in behaviour_of(fixture).items():
+        then = recorded[fixture.name].pop(task)
+        np.testing.assert_allclose(now["parameters"], then["parameters"], rtol=1e-3, atol=1e-5)
+        np.testing.assert_allclose(now["actions"], then["actions"], atol=1e-4)
+    assert not recorded[fixture.name]
 
 
 @each_run
@@ -80,22 +94,23 @@ def test_a_stored_run_tests_exports_and_goes_on_with_its_method_and_its_replay(f
     run(frames=start + 1)
     assert start < saved_frames() < 1.5 * start and folder.read_rows()[: len(old_rows)] == old_rows
     new, saved = folder.read_document(), weights()
-    assert method_names(new["method"]) == METHODS.get(fixture.name, "none") and new["format"] == 2
-    changed = {name for name in old if old[name] != new[name]}
-    assert changed <= {
-        "format",
-        "logdir",
-        "total_environment_frames",
-        "versions",
-        "spec",
-        "precision",
-    }
+    assert (
+        method_names(new["method"]) == METHODS.get(fixture.name, "none") and new["format"] == FORMAT
+    )
+    then, now = RunFolder(fixture).read_config().given(), folder.read_config().given()
+    changed = {name for name in then | now if then.get(name) != now.get(name)}
+    assert changed <= {"logdir", "total_environment_frames", "keep"}
+    assert not folder.read_config().policy_average and not folder.read_config().layer_norm
     assert folder.read_spec() == RunFolder(fixture).read_spec()  # Written with today's fields.
     counted = [x for name, x in saved.items() if name.endswith(("count", "calls", "updates"))]
-    assert min(counted) > min(counters) > 0
+    if old["format"] == 1:
+        assert min(counted) > min(counters) > 0
+    else:  # Some of these runs' methods reset counters of their own at a phase's end.
+        name = "updates/count" if "updates/count" in saved else "optimizer/count"
+        assert saved[name] > weights(fixture)[name] > 0
     if "replay/npz" in saved:
         assert len(saved["replay/npz"]) > 1000
-    if folder.replay.exists():  # Old rows and new ones lie side by side.
+    if folder.replay.exists() and old["format"] == 1:  # Old rows and new ones lie side by side.
         with contextlib.closing(sqlite3.connect(folder.replay)) as replay:
             sizes = {
                 len(zstandard.decompress(x)) for (x,) in replay.execute("SELECT data FROM unrolls")
@@ -142,29 +157,74 @@ def test_variables_that_change_places_keep_their_values_and_another_network_is_r
 
 
 @pytest.mark.parametrize(
-    "case", golden("studies")["cases"], ids=lambda x: f"{x['study']} {x['flags']}"
+    "name, widths", [("minatar", (128, None)), ("images_and_vectors", (128, 8)), ("ppo", (8, None))]
 )
-def test_a_built_in_study_finds_its_folders(case):
-    identities = Identities.from_manifest({"format": 1, "runs": case["runs"]})
-    given = parse(case["flags"].split())[1]
-    jobs = list_jobs(design_of(find_study(case["study"])[1], given, 1), identities)
-    jobs = [job for job in jobs if job.condition != "modules"]  # It came later.
-    assert [{"condition": x.condition, "folder": x.folder.path.name} for x in jobs] == case["runs"]
+def test_a_run_of_format2_reads_as_wide_as_it_really_is(name, widths):
+    config = RunFolder(STORED / "format2" / name).read_config()
+    assert (config.hidden_size, config.vector_hidden_size) == widths
 
 
-def test_a_study_goes_on_with_the_learners_that_it_began_with(capsys):
-    shutil.copytree(STORED / "study1", ".", dirs_exist_ok=True)
-    done = {folder: contents(folder) for folder in Path("runs").glob("impala-*")}
+def test_a_branch_and_a_new_run_begin_from_a_stored_one():
+    stored = STORED / "format2"
+    run(None, 480, "branch", branch_from=stored / "clonex", checkpoint="phase:1")
+    assert weights("branch")["updates/count"] == 480 // 16
+    sizes = {"frames_per_task": 1280, "evaluations_per_phase": 0, "learning_rate": 0}
+    run(None, 640, "new", level_name="sequential", init_from=stored / "minatar", **sizes)
+    name = "policy/encoder/image_torsos/0/1/kernel"
+    np.testing.assert_array_equal(weights("new")[name], weights(stored / "minatar")[name])
+
+
+def upgraded_study(version, *edits):
+    """Copies a stored study, and rewrites its removed flags as CHANGELOG.md says."""
+    shutil.copytree(STORED / f"study{version}", ".", dirs_exist_ok=True)
+    text = Path("games.toml").read_text()
+    for old, new in edits:
+        text = text.replace(old, new)
+    Path("games.toml").write_text(text)
+    return {folder: contents(folder) for folder in Path("runs").glob("impala-*")}
+
+
+def configs_of_study(seed):
+    runs = json.loads(Path("runs/games/study.json").read_text())["runs"]
+    configs = [RunFolder(Path("runs", each["folder"])).read_config() for each in runs]
+    return [config for config in configs if config.seed == seed]
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_study_is_reported_as_it_lies(version, capsys):
+    upgraded_study(version)
+    assert exit_status(["--mode=report", "--logdir=runs/games"]) == 0
+    assert re.search(r"default +(anchor|modules)\(", capsys.readouterr().out)
+
+
+def test_a_study_of_format1_keeps_its_runs_and_their_learners(capsys):
+    edits = ("replay_ratio = 0", 'method = "none"'), ("teacher_tau = 0", 'method = "clear"')
+    done = upgraded_study(1, *edits)
     assert exit_status(["--study=games.toml", "--seeds=1"]) == 0
     said = capsys.readouterr().out
     assert "3 runs, 2 of them finished" in said
     assert done == {folder: contents(folder) for folder in done}
-    runs = json.loads(Path("runs/games/study.json").read_text())["runs"]
-    configs = [RunFolder(Path("runs", each["folder"])).read_config() for each in runs]
-    ran = [(method_names(config.method), config.optimizer) for config in configs]
-    assert ran == [("none", "adam"), ("clear", "adam"), ("anchor", "muon")]
+    ran = [(method_names(x.method), x.discounting) for x in configs_of_study(11)]
+    assert ran == [("none", 0.97), ("clear", 0.98), ("anchor", 0.97)]
     differing = said.partition("the conditions differ:\n")[2].splitlines()[0].split()
-    assert {"entropy_cost", "optimizer", "relative_losses", "boredom_noise"} < {*differing}
+    assert {"entropy_cost", "discounting", "policy_average"} < {*differing}
     assert "learning_rate" not in differing
     assert exit_status(["--study=games.toml", "--seeds=2", "--dry_run"]) == 0
     assert "6 runs, 3 of them finished" in capsys.readouterr().out
+
+
+def test_a_study_of_format2_keeps_its_runs_and_adds_a_seed_with_their_settings(capsys):
+    done = upgraded_study(2, ('"ewc"\newc_cost = 3', '"ewc(cost=3)"'))
+
+    def said(*flags):
+        assert exit_status(["--study=games.toml", "--seeds=2", *flags]) == 0
+        return capsys.readouterr().out
+
+    assert "2 runs, 0 of them finished" in said("--learning_rate=0.1", "--dry_run")
+    assert "2 runs, 1 of them finished" in said("--conditions=default")
+    (old,), (new,) = map(configs_of_study, (11, 12))
+    assert old.changed(seed=12).learning_settings() == new.learning_settings()
+    assert (new.hidden_size, new.layer_norm, method_names(new.method)) == (128, False, "modules")
+    whole = said("--dry_run")
+    assert "2 runs, 2 of them finished" in whole and "6 runs, 4 of them finished" in whole
+    assert done == {folder: contents(folder) for folder in done}

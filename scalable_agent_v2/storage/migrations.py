@@ -1,0 +1,131 @@
+"""What earlier formats stored, and how to read it today. No other module knows their settings.
+
+format 1   The flags --replay_ratio, --ewc_cost and their kind spelled the method. A checkpoint
+           named its tensors by their position.
+format 2   --hidden_size shaped the mlp alone, so a run on images stored a width that it lacked.
+format 3   Today's.
+"""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from scalable_agent_v2.settings.calls import Call
+from scalable_agent_v2.settings.method_text import write_methods
+
+Settings = dict[str, Any]
+
+# Format 1's names for today's groups of a checkpoint. None marks a group that it did not save.
+FORMAT1_GROUPS = {
+    "method/teacher": "teacher",
+    "method/absent_cloning": "absence",
+    "method/ewc": "ewc",
+    "boundary": None,
+}
+# By format, the defaults that it had for some tasks, where today's differ. None is no value.
+# A study uses them to recognise a stored run as that of a condition which leaves these flags out.
+_OF_FORMAT2: dict[str, tuple[Any, ...]] = {"layer_norm": (False,), "policy_average": (0.0,)}
+FORMER_DEFAULTS: dict[int, dict[str, tuple[Any, ...]]] = {
+    2: _OF_FORMAT2,
+    1: _OF_FORMAT2
+    | {
+        "optimizer": ("adam",),
+        "muon_step": (None,),
+        "muon_weight_decay": (None,),
+        "muon_matrices": (None, "wide"),
+        "relative_losses": (False,),
+        "boredom_noise": (0.0,),
+        "discounting": (0.97,),
+        "entropy_cost": (0.0, 0.001, 0.01),
+        "learning_rate": (0.001,),
+        "learning_rate_schedule": ("linear",),
+        "batch_size": (16,),
+        "unroll_length": (16,),
+        "hidden_size": (64,),
+        "normalize_observations": (False,),
+        "log_std_rate": (1.0,),
+    },
+}
+_OF_CLEAR = ("replay_ratio", "replay_capacity_frames", "policy_cloning_cost", "value_cloning_cost")
+_OF_ANCHOR = (*_OF_CLEAR, "teacher_tau", "absent_cloning_cost")
+_METHOD_FLAGS = (*_OF_ANCHOR, "ewc_cost", "ewc_decay")
+_WIDTHS_OF_FORMAT2 = {"small": 128, "shallow": 256, "nature": 512, "deep": 256}
+
+
+def upgraded_config(document: Settings) -> Settings:
+    """Returns a config.json of any format with today's settings. The run stays what it was."""
+    if document["format"] == 1:
+        document = _from_format1(document)
+    if document["format"] <= 2:
+        kinds = {each["kind"] for each in document["spec"].get("inputs", ())}
+        document = from_format2(document, kinds)
+    return document
+
+
+def from_format2(settings: Settings, input_kinds: Collection[str]) -> Settings:
+    """Gives the network the shape that it really had. `input_kinds` are those of its inputs."""
+    agent, torso, width = settings["agent"], settings["torso"], settings["hidden_size"]
+    if agent == "impala":  # Its config.json repeated the method's settings as flags.
+        settings = {name: x for name, x in settings.items() if name not in _METHOD_FLAGS}
+    shape: Settings = {"hidden_size": None}
+    if torso == "mlp":
+        shape = {"hidden_size": width, "hidden_layers": 2, "layer_norm": False}
+    elif torso in _WIDTHS_OF_FORMAT2:
+        shape = {"hidden_size": _WIDTHS_OF_FORMAT2[torso], "hidden_layers": 1}
+        shape |= {"filters_scale": 1.0, "layer_norm": False}
+    has_image, has_text = "image" in input_kinds, "text" in input_kinds
+    has_vector = "vector" in input_kinds or "categorical" in input_kinds
+    if (has_image and has_vector) or (agent == "td3" and (has_image or has_text)):
+        shape |= {"vector_hidden_size": width, "layer_norm": False}
+    return settings | shape | {"policy_average": 0.0}
+
+
+def _from_format1(document: Settings) -> Settings:
+    """It left out the settings that came later. They get the values at which they do nothing."""
+    agent, spec, off = document["agent"], document["spec"], Settings()
+    if agent == "impala":
+        off |= {"relative_losses": False, "boredom_noise": 0.0}
+    if any(x["kind"] == "vector" and x["dtype"] == "float32" for x in spec.get("inputs", ())):
+        off["normalize_observations"] = False
+    if agent in ("impala", "a2c") and spec.get("actions", {}).get("kind") == "continuous":
+        off["log_std_rate"] = 1.0
+    if document["optimizer"] == "muon":
+        off |= {"muon_step": 0.35, "muon_weight_decay": 0.025, "muon_matrices": "wide"}
+    told = "boundaries" if document.get("ewc_cost") else "nothing"
+    return off | document | {"method": _method_of_format1(document), "told": told}
+
+
+def _method_of_format1(flags: Mapping[str, Any]) -> str:
+    def call(name: str, *own: str) -> Call:
+        values = {x.removeprefix(f"{name}_"): flags[x] for x in own if flags.get(x) is not None}
+        return Call(name, values)
+
+    calls = []
+    if flags.get("replay_ratio"):
+        parts = {"teacher": "teacher_tau", "absent_cloning": "absent_cloning_cost"}
+        added = [call(name, flag) for name, flag in parts.items() if flags.get(flag)]
+        is_anchor = len(added) == len(parts)
+        calls = [call("anchor", *_OF_ANCHOR)] if is_anchor else [call("clear", *_OF_CLEAR), *added]
+    if flags.get("ewc_cost"):
+        calls.append(call("ewc", "ewc_cost", "ewc_decay"))
+    return write_methods(calls)
+
+
+def upgraded_manifest(manifest: Settings) -> Settings:
+    """Returns a study.json of any format with today's `identities` and `earlier_runs`.
+
+    The flags of an earlier format's conditions may have had to be rewritten, so their runs cannot
+    be found by a hash of those flags. `earlier_runs` lists them, to be found by their settings.
+    """
+    if (version := manifest["format"]) >= 3:
+        return manifest
+    identities = {key: own | {"format": 2} for key, own in manifest.get("identities", {}).items()}
+    conditions: dict[str, list[str]] = {own["digest"]: [] for own in identities.values()}
+    conditions |= {digest: [] for digest in manifest.get("format1_digests", ())}
+    for run in manifest["runs"]:
+        conditions.setdefault(run["folder"].rpartition("-")[2], []).append(run["condition"])
+    of_format1 = manifest.get("format1_digests", ())
+    earlier = [
+        {"digest": digest, "conditions": names, "format": 1 if digest in of_format1 else version}
+        for digest, names in conditions.items()
+    ]
+    return manifest | {"identities": identities, "earlier_runs": earlier}

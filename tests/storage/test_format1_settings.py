@@ -1,0 +1,40 @@
+"""The settings that format 1 stored give the loss terms that its release computed."""
+
+import json
+from pathlib import Path
+
+import pytest
+import tensorflow as tf
+
+from flags.definitions import parse
+from scalable_agent_v2 import Config
+from scalable_agent_v2.resolve.plans import resolve
+from scalable_agent_v2.resolve.resuming import differences
+from scalable_agent_v2.storage.folder import RunFolder
+from tests.helpers import golden
+from tests.pinned import fixed_learner
+
+CASES = {case["flags"]: case for case in golden("command_lines")["cases"]}
+
+
+def stored_config(case):
+    document = {"format": 1, "spec": {}, **case["settings"]}
+    Path("config.json").write_text(json.dumps(document))
+    return RunFolder(Path()).read_config()
+
+
+@pytest.mark.parametrize("flags", CASES)
+def test_stored_settings_keep_their_loss_terms(flags):
+    # These cases lack the spaces, from which the migration would learn that actions are continuous.
+    settings = {"log_std_rate": 1} if "Aim" in flags else {}
+    learner, batch, clock = fixed_learner(stored_config(CASES[flags]), **settings)
+    gradients, terms, _ = learner.gradients(batch, clock._replace(updates_left=1000))
+    terms["gradient_norm"] = tf.linalg.global_norm(gradients)
+    expected = CASES[flags]["terms"]
+    assert {name: float(x) for name, x in terms.items()} == pytest.approx(expected, rel=1e-4)
+
+
+def test_paper_clear_is_still_that_releases_learner_and_method():
+    today = resolve(parse(["--flagfile=paper_clear"])[1]).config
+    assert not differences(today, stored_config(CASES["--flagfile=paper_clear"]))
+    assert differences(resolve(Config(level_name="sequential")).config, today)
