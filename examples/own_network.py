@@ -1,7 +1,7 @@
 """A torso of your own, in Sonnet. A Keras layer works alike.
 
 python examples/own_network.py
-python experiment.py --level_name=minatar/breakout --torso=examples.own_network:Torso
+python experiment.py --level_name=minatar/breakout --torso='examples.own_network:Torso(width=32)'
 """
 
 import sonnet as snt
@@ -11,11 +11,11 @@ from scalable_agent_v2 import Config, train
 
 
 class Torso(snt.Module):
-    """Takes no arguments, and maps a float32 batch to features."""
+    """Maps a float32 batch to features."""
 
-    def __init__(self) -> None:
+    def __init__(self, width: int = 64) -> None:
         super().__init__()
-        self.convolution, self.linear = snt.Conv2D(8, 3, padding="VALID"), snt.Linear(64)
+        self.convolution, self.linear = snt.Conv2D(8, 3, padding="VALID"), snt.Linear(width)
 
     def __call__(self, images: tf.Tensor) -> tf.Tensor:
         return tf.nn.elu(self.linear(snt.flatten(tf.nn.elu(self.convolution(images)))))

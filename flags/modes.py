@@ -45,9 +45,9 @@ def _run(command: Command, config: Config) -> None:
 
         evaluate_run(config, video=bool(command.video))
     elif command.mode == "export":
-        from scalable_agent_v2.trained.export import export_run
+        from scalable_agent_v2.trained.export import export_policy
 
-        print(f"SavedModel: {export_run(config, command.export_path)}")
+        print(f"SavedModel: {export_policy(config, command.export_path)}")
     elif command.mode == "benchmark":
         from scalable_agent_v2.benchmark.ceiling import benchmark
 

@@ -12,6 +12,7 @@ SUCCESS = "success_rate"
 HEADS = ("policy_head/", "baseline_head/")  # How the names of their weights begin.
 MODULES = "modules"  # How the names of their variables begin.
 AVERAGE = "average"  # The checkpoint's group for --policy_average, with the weights' own names.
+OPTIMIZER_OF = "optimizer_of_"  # Before a method's group, it names that of its own weights' slots.
 Array = Any  # A NumPy array or a tensor, depending on the side of the graph.
 
 
@@ -159,6 +160,9 @@ class Agent(Protocol):
 
     def checkpoint_items(self) -> Items:
         """Returns the variables that a resumed run needs, beside the policy's."""
+
+    def method_weights(self) -> Sequence[Any]:
+        """Returns the methods' own variables that are trained with the network."""
 
     def saving(self) -> AbstractContextManager[None]:
         """Surrounds the writing of a checkpoint, so that what lies outside it keeps in step."""

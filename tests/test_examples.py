@@ -16,7 +16,9 @@ OWN_METHODS = [f"own_method:{x}" for x in ("PullToStart", "ResetHeads(period=5)"
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "script", sorted(ROOT.glob("examples/own_*.py")), ids=lambda path: path.stem
+    "script",
+    [*sorted(ROOT.glob("examples/own_*.py")), ROOT / "examples/auxiliary_head.py"],
+    ids=lambda path: path.stem,
 )
 def test_an_example_runs(script, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))

@@ -30,12 +30,13 @@ FLAGS = """
     method shared_tasks task_names normalize_observations log_std_rate info_keys
     branch_from checkpoint keep muon_step muon_weight_decay muon_matrices
     epochs minibatches clip_range gae_lambda task_aware num_modules conditions
-    hidden_layers filters_scale layer_norm vector_hidden_size policy_average
+    hidden_layers filters_scale layer_norm vector_hidden_size policy_average evaluation_policy
 """
 VTRACE = "discounts rewards values bootstrap_value clip_rho_threshold clip_pg_rho_threshold"
 ARGUMENTS = {
     "scalable_agent_v2:train": "config callback",
-    "scalable_agent_v2:load_policy": "run task seed checkpoint",
+    "scalable_agent_v2:load_policy": "run task seed checkpoint evaluation_policy",
+    "scalable_agent_v2:export_policy": "run destination",
     "scalable_agent_v2:load_results": "folder table",
     "scalable_agent_v2.vtrace:from_logits": (
         f"behaviour_policy_logits target_policy_logits actions {VTRACE}"

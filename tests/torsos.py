@@ -16,8 +16,8 @@ class WithSonnet(sonnet.Module):
 
 
 class WithKeras(keras.layers.Dense):
-    def __init__(self):
-        super().__init__(17, "relu")
+    def __init__(self, width=17, activation="relu"):
+        super().__init__(width, activation)
 
 
 class Crashing:

@@ -1,4 +1,4 @@
-"""Plays a fixed number of episodes of every task with the sampled policy."""
+"""Plays a fixed number of episodes of every task."""
 
 import collections
 import itertools

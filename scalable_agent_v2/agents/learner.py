@@ -15,10 +15,10 @@ from scalable_agent_v2.backend import devices
 from scalable_agent_v2.environments.workers.graph import stateless_seed
 from scalable_agent_v2.methods.faults import fault
 from scalable_agent_v2.methods.protocol import Statistics, Terms
-from scalable_agent_v2.networks import optimizers
+from scalable_agent_v2.networks import naming, optimizers
 from scalable_agent_v2.networks.actor_critic import ActorCritic
 from scalable_agent_v2.resolve.plans import Plan
-from scalable_agent_v2.structs import Batch, Clock, Predictions
+from scalable_agent_v2.structs import OPTIMIZER_OF, Batch, Clock, Predictions
 from scalable_agent_v2.target_updates import periodic_target_update
 
 _CLOCK_STREAM = 2**31 + 2  # Keeps these seeds apart from the actors' and the replay's.
@@ -52,6 +52,15 @@ class Learner:
         )
         self.hooks = Hooks(plan.methods, view, is_replicated=self._replicas > 1)
         self.state |= self.hooks.state
+        self.method_weights: list[tf.Variable] = []
+        self._method_optimizers: list[optimizers.Optimizer] = []
+        copied = {id(weight) for copy in view.copies for weight in copy.weights}
+        for group, variables in self.hooks.state.items():
+            own = {k: x for k, x in naming.trainable(variables).items() if id(x) not in copied}
+            if own := {name: x for name, x in own.items() if x.dtype == tf.float32}:
+                self.method_weights += own.values()
+                self._method_optimizers.append(optimizers.make_optimizer(config, own, is_head=True))
+                self.state[f"{OPTIMIZER_OF}{group}"] = self._method_optimizers[-1].state
         if self.hooks.having("end_phase"):
             # The frame of a phase's last update, until `end_phase` has been called for it.
             self._unannounced = tf.Variable(-1, dtype=tf.int64, trainable=False)
@@ -81,9 +90,13 @@ class Learner:
         clock: Clock,
     ) -> tuple[Terms, Terms]:
         """Returns the metrics, and what `Hooks.verify` takes. Every device does the same."""
-        gradients = self.hooks.gradients(gradients, statistics)
+        count = len(self.policy.weights)
+        gradients = [*self.hooks.gradients(gradients[:count], statistics), *gradients[count:]]
         gradients, norm = optimizers.checked_and_clipped(gradients, self.config.max_gradient_norm)
-        self.optimizer.apply(gradients, self._rates(learning_rate, clock.task))
+        self.optimizer.apply(gradients[:count], self._rates(learning_rate, clock.task))
+        of_methods = iter(gradients[count:])
+        for optimizer in self._method_optimizers:
+            optimizer.apply([next(of_methods) for _ in optimizer.variables], learning_rate)
         if self.target is not None:
             self._update_target()
         metrics = {**terms, "gradient_norm": norm}
@@ -107,12 +120,16 @@ class Learner:
     def gradients(
         self, batch: Batch, clock: Clock
     ) -> tuple[list[tf.Tensor], Terms, dict[str, Statistics]]:
-        """Also returns the terms of the loss, and the methods' statistics."""
+        """Returns those of the network's weights and then of the methods' own.
+
+        Also returns the terms of the loss, and the methods' statistics.
+        """
         batch = self.hooks.prepare(batch)
         with tf.GradientTape() as tape:
             predicted, terms = self._loss_terms(batch)
             total_loss = tf.add_n(list(terms.values()))
-        gradients = tape.gradient(total_loss, self.policy.weights, unconnected_gradients="zero")
+        weights = [*self.policy.weights, *self.method_weights]
+        gradients = tape.gradient(total_loss, weights, unconnected_gradients="zero")
         statistics = self.hooks.statistics(batch, predicted.without_bootstrap(), clock)
         terms["total_loss"] = total_loss
         return list(map(tf.convert_to_tensor, gradients)), terms, statistics
@@ -199,7 +216,7 @@ class Learner:
         if not (self.hooks.methods and is_of_an_op and self._blame_terms(batch)):
             return
         gradients, terms, statistics = self.gradients(batch, clock)
-        self.hooks.gradients(gradients, statistics)
+        self.hooks.gradients(gradients[: len(self.policy.weights)], statistics)
         if optimizers.NOT_FINITE not in error.message:
             self.hooks.after_update(statistics, clock, terms)
 

@@ -26,6 +26,7 @@ class LearnerView:
         self._policy, self._optimizer, self._replay_ratio = policy, optimizer, replay_ratio
         self._own_loss, self.policy_average = own_loss, policy_average
         self.weights: Sequence[tf.Variable] = list(policy.weights)
+        self.copies: list[ActorCritic] = []  # That `copy_network` has made.
         self.named_weights: Any = dict(policy.named_weights)
         self.num_features, self.num_heads = policy.num_features, policy.network.num_heads
 
@@ -51,7 +52,8 @@ class LearnerView:
         return action_distribution(self._policy.actions, policy)
 
     def copy_network(self) -> ActorCritic:
-        return self._policy.copy()
+        self.copies.append(copy := self._policy.copy())
+        return copy
 
     def replay_rows(self, batch: Batch) -> slice:
         size = batch.ages.shape[0]

@@ -4,7 +4,7 @@ import contextlib
 import io
 import math
 import threading
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -28,7 +28,7 @@ _MAX_UPDATES_IN_A_CALL = 256  # Bounds the memory of a sample, and the wait for 
 
 
 class Learner(Protocol):
-    state: dict[str, dict[str, tf.Variable]]  # For checkpoints.
+    state: dict[str, Mapping[str, tf.Variable]]  # For checkpoints.
 
     def exploration_state(self, batch_size: int) -> tuple[tf.Tensor, ...]: ...
 
@@ -80,6 +80,9 @@ class OffPolicyAgent:
 
     def checkpoint_items(self) -> Items:
         return {**self._learner.state, "replay": {"npz": self._stored_replay}}
+
+    def method_weights(self) -> list[tf.Variable]:
+        return []
 
     @contextlib.contextmanager
     def saving(self) -> Iterator[None]:

@@ -49,6 +49,9 @@ class OnPolicyAgent:
         counted = {"updates": {"count": self._updates}} if self._plan.methods else {}
         return self._learner.state | counted  # Only methods read the count, which format 1 lacks.
 
+    def method_weights(self) -> list[tf.Variable]:
+        return self._learner.method_weights
+
     def saving(self) -> AbstractContextManager[None]:
         return contextlib.nullcontext()
 

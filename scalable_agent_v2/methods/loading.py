@@ -168,6 +168,9 @@ def _refuse_idle_hooks(method: Method) -> None:
     for name in own.keys() - used - {*_HOOKS}:
         if name[0] != "_" and (meant := difflib.get_close_matches(name, absent, 1, 0.7)):
             raise _refusal(kind, f"nothing calls {name}, which is no hook. Rename it {meant[0]}?")
+    if isinstance(method, Replay) and (idle := {"sample", "draw", "add"} & own.keys() - used):
+        advice = "The replay draws uniformly, and replay_keys chooses what it keeps."
+        raise _refusal(kind, f"nothing calls {idle.pop()}, which is no hook. {advice}")
     acting = [hook for hook in _HOOKS if hook != "check"]
     if {*acting} <= {*absent} and not (isinstance(method, Replay) or method.needs):
         raise _refusal(kind, f"it has no hook, so it does nothing. Hooks: {', '.join(acting)}.")

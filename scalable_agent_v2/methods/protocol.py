@@ -85,7 +85,7 @@ class Learner(Network, Protocol):
         """Returns the TensorFlow Probability distribution of actions, for [..., P] parameters."""
 
     def copy_network(self) -> Network:
-        """Returns another network with the present weights. Call it in `build`."""
+        """Returns a copy of the network, which is never trained. Call it in `build`."""
 
     def replay_rows(self, batch: Batch) -> slice:
         """Returns a batch's last rows. No row before them is replayed."""
@@ -148,7 +148,10 @@ class Method:
         """Raises ValueError if its settings are wrong, or it cannot run among these methods."""
 
     def build(self, learner: Learner) -> None:
-        """Makes its state. Each `tf.Variable` made here is saved, under its attribute's name."""
+        """Makes its state. Each `tf.Variable` made here is saved, under its attribute's name.
+
+        A trainable one is also trained, on the gradient of the whole loss.
+        """
 
     def prepare(self, batch: Batch) -> Batch:
         """Returns the batch that the network and all losses get, with the same shapes."""

@@ -75,6 +75,7 @@ class ActorCritic:
     def __init__(self, config: Config, spec: SharedSpec) -> None:
         self._config, self._spec, self.actions = config, spec, spec.actions
         self.network = Network(config, spec)
+        self.is_greedy = False  # Only a copy that plays outside training may be.
         self.task_masks: TaskMasks | None = None
         self.modules: ModuleStore | None = None
         self.infer(blank_step(spec, 2), self.initial_state(2))  # Creates the variables.
@@ -132,7 +133,8 @@ class ActorCritic:
 
     def choose(self, inferred: Any, seed: tf.Tensor) -> tuple[AgentOutput, Any]:
         policy, baseline, core_state = inferred
-        action = distributions.action_distribution(self.actions, policy).sample(seed=seed)
+        distribution = distributions.action_distribution(self.actions, policy)
+        action = distribution.mode() if self.is_greedy else distribution.sample(seed=seed)
         return AgentOutput(action, policy, baseline), (action, *core_state) if core_state else ()
 
     def unroll(self, unrolls: ActorOutput) -> Predictions:

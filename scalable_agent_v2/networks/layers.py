@@ -14,6 +14,7 @@ from scalable_agent_v2.environments.spaces import Input, SharedSpec
 from scalable_agent_v2.errors import ConfigError
 from scalable_agent_v2.networks import fused, torsos
 from scalable_agent_v2.networks.torsos import TorsoShape, build_torso, dense
+from scalable_agent_v2.settings.calls import read_call
 from scalable_agent_v2.settings.config import Config
 
 CORE_SIZE = 256
@@ -22,18 +23,20 @@ IMPOSSIBLE = -1e9  # Finite, so that a probability of 0 times its logarithm is 0
 
 
 class OwnTorso(layers.Layer):
-    """A user's Keras layer or Sonnet module, named as module:Class."""
+    """A user's Keras layer or Sonnet module, named as module:Class(key=value, ...)."""
 
     def __init__(self, name: str, shape: tuple[int, ...]) -> None:
         super().__init__()
-        module, _, attribute = name.partition(":")
+        call = read_call(name)
+        module, _, attribute = call.name.partition(":")
         try:
-            self.torso = getattr(importlib.import_module(module.strip()), attribute.strip())()
+            make = getattr(importlib.import_module(module.strip()), attribute.strip())
+            self.torso = make(**call.arguments)
             features = self.torso(tf.zeros((2, *shape)))
         except Exception as error:  # Anything can go wrong in a user's code.
             raise ConfigError(
-                f"--torso={name} must take no arguments, and then accept a float32 batch of "
-                f"shape {(None, *shape)}. It raised {type(error).__name__}: {error}"
+                f"--torso={name} must take the arguments in its brackets, and then a float32 batch "
+                f"of shape {(None, *shape)}. It raised {type(error).__name__}: {error}"
             ) from None
         if not isinstance(self.torso, tf.Module | layers.Layer):
             raise ConfigError(f"--torso={name} must be a Keras layer or a Sonnet module.")

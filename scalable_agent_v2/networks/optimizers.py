@@ -18,8 +18,11 @@ NOT_FINITE = "The gradient is not finite"
 _STEPS = 5  # Of Newton and Schulz.
 
 
-def make_optimizer(config: Config, variables: Mapping[str, tf.Variable]) -> "Optimizer":
-    if config.optimizer == "muon":
+def make_optimizer(
+    config: Config, variables: Mapping[str, tf.Variable], *, is_head: bool = False
+) -> "Optimizer":
+    """Muon is for the network's hidden layers, so under it a head gets Adam."""
+    if config.optimizer == "muon" and not is_head:
         only_hidden = config.muon_matrices != "wide"
         sizes = {"step": config.muon_step, "weight_decay": config.muon_weight_decay}
         return Muon(
@@ -29,7 +32,7 @@ def make_optimizer(config: Config, variables: Mapping[str, tf.Variable]) -> "Opt
             dtype=devices.precision_of(config),
             **sizes,
         )
-    if config.optimizer == "adam":
+    if config.optimizer in ("adam", "muon"):
         return Adam(variables, epsilon=config.epsilon)
     return RMSProp(variables, decay=config.decay, momentum=config.momentum, epsilon=config.epsilon)
 
@@ -63,7 +66,7 @@ class Optimizer:
     """`state` names each slot after its variable."""
 
     def __init__(self, variables: Mapping[str, tf.Variable]) -> None:
-        self._names, self._variables = list(variables), list(variables.values())
+        self._names, self.variables = list(variables), list(variables.values())
         self.state: dict[str, tf.Variable] = {}
         self._first_values: list[tuple[tf.Variable, tf.Variable, float]] = []
 
@@ -73,7 +76,7 @@ class Optimizer:
     def _rates(self, learning_rate: Any) -> list[tf.Tensor]:
         """`apply` takes one rate, or a list with one for each variable."""
         is_each = isinstance(learning_rate, list)
-        return learning_rate if is_each else [learning_rate] * len(self._variables)
+        return learning_rate if is_each else [learning_rate] * len(self.variables)
 
     def reset(self, variables: Sequence[tf.Variable], where: Any = None) -> None:
         """Gives these variables' slots their first values, everywhere or `where` it is true."""
@@ -83,8 +86,8 @@ class Optimizer:
                 slot.assign(tf.where(True if where is None else where, value, slot))
 
     def _slots(self, kind: str, value: float) -> list[tf.Variable]:
-        slots = [tf.Variable(tf.fill(v.shape, value), trainable=False) for v in self._variables]
-        for name, variable, slot in zip(self._names, self._variables, slots, strict=True):
+        slots = [tf.Variable(tf.fill(v.shape, value), trainable=False) for v in self.variables]
+        for name, variable, slot in zip(self._names, self.variables, slots, strict=True):
             self.state[f"{kind}/{name}"] = slot
             self._first_values.append((variable, slot, value))
         return slots
@@ -102,7 +105,7 @@ class RMSProp(Optimizer):
 
     def apply(self, gradients: Sequence[tf.Tensor], learning_rate: Any) -> None:
         slots = zip(
-            self._variables,
+            self.variables,
             self._mean_squares,
             self._steps,
             gradients,
@@ -136,7 +139,7 @@ class Adam(Optimizer):
     def reset(self, variables: Sequence[tf.Variable], where: Any = None) -> None:
         """The count is shared, so the bias correction starts anew only if all variables do."""
         super().reset(variables, where)
-        if where is None and {*map(id, self._variables)} <= {*map(id, variables)}:
+        if where is None and {*map(id, self.variables)} <= {*map(id, variables)}:
             self._count.assign(0)
 
     def apply(self, gradients: Sequence[tf.Tensor], learning_rate: Any) -> None:
@@ -145,7 +148,7 @@ class Adam(Optimizer):
         count = tf.cast(self._count.read_value(), tf.float32)
         powers = {"beta1_power": self._beta1**count, "beta2_power": self.BETA2**count}
         slots = zip(
-            self._variables,
+            self.variables,
             self._means,
             self._mean_squares,
             gradients,
@@ -208,7 +211,7 @@ class Muon(Optimizer):
         rates = learning_rate, learning_rate
         rates = self._split(learning_rate) if isinstance(learning_rate, list) else rates
         self._adam.apply(others, rates[1])
-        slots = zip(self._variables, self._momenta, wide, self._rates(rates[0]), strict=True)
+        slots = zip(self.variables, self._momenta, wide, self._rates(rates[0]), strict=True)
         for variable, stored, gradient, rate in slots:
             momentum = self.MOMENTUM * stored + gradient
             tf.raw_ops.AssignVariableOp(resource=stored.handle, value=momentum)

@@ -1,4 +1,4 @@
-"""How a network with modules plays, outside training."""
+"""How a network plays outside training: greedily or not, and with which of its modules."""
 
 from typing import Any
 
@@ -9,10 +9,12 @@ from scalable_agent_v2.networks.modules import ModuleStore
 from scalable_agent_v2.structs import AgentOutput, Policy, StepOutput
 
 
-def for_playing(policy: Policy) -> Policy:
-    if isinstance(policy, ActorCritic) and policy.modules is not None:
-        return Routed(policy, policy.modules)
-    return policy
+def for_playing(policy: Policy, evaluation_policy: str = "sample") -> Policy:
+    """Takes a policy that is not being trained."""
+    if not isinstance(policy, ActorCritic):
+        return policy
+    policy.is_greedy = evaluation_policy == "greedy"
+    return policy if policy.modules is None else Routed(policy, policy.modules)
 
 
 def num_parameters(policy: Policy) -> int:

@@ -25,10 +25,14 @@ def methods_and_costs(collection: Collection) -> pd.DataFrame:
     rows = [
         (run.folder.read_summary() if run.folder.is_finished() else {})
         | {"condition": run.condition, "method": run.config.method, "told": run.folder.read_told()}
+        | {"evaluation_policy": run.config.evaluation_policy}
         for run in collection.runs
     ]
-    table = pd.DataFrame(rows, columns=["condition", "method", "told", *_COSTS])
+    table = pd.DataFrame(
+        rows, columns=["condition", "method", "told", *_COSTS, "evaluation_policy"]
+    )
     rules = {"method": "last", "told": "last"} | dict.fromkeys(_COSTS, "median")
+    rules["evaluation_policy"] = "last"
     return table.groupby("condition", sort=False, as_index=False).agg(rules)
 
 
@@ -36,7 +40,13 @@ def method_table(collection: Collection) -> list[list[str]]:
     table = methods_and_costs(collection)
     for key, (_, unit, style) in _COSTS.items():
         table[key] = ["-" if pd.isna(x) else format(x / unit, style) for x in table[key]]
-    header = ["condition", "method", "is told", *(title for title, _, _ in _COSTS.values())]
+    header = [
+        "condition",
+        "method",
+        "is told",
+        *(title for title, _, _ in _COSTS.values()),
+        "plays",
+    ]
     return [header, *table.to_numpy().tolist()]
 
 

@@ -38,6 +38,7 @@ def inherit(given: Config) -> tuple[Config, points.SavedPoint]:
     if point.replay == parent.path and parent.is_in_use():
         raise ConfigError(f"{parent.path} is being trained. Stop it, or name a kept --checkpoint.")
     fixed = [*NETWORK_SETTINGS.split(), *_of_group(TASKS), *_of_group(GENERATIVE)]
+    fixed.append("evaluation_policy")  # The branch's log begins with its parent's evaluations.
     fixed += ["num_modules"] * bool(theirs.num_modules)
     fixed += ["muon_matrices"] * (theirs.optimizer == "muon")
     _refuse_changes(given, theirs, [*fixed, *_SHAPE_TRANSITIONS.split() * bool(theirs.replay)])
@@ -71,7 +72,8 @@ def refuse_other_unrolls(config: Config) -> None:
 def _refuse_changes(ours: Config, theirs: Config, names: list[str]) -> None:
     if clashes := differences(ours.changed(**dict.fromkeys(FIELDS.keys() - {*names})), theirs):
         raise ConfigError(
-            f"A branch keeps the tasks, the network and the replay's layout: {'; '.join(clashes)}. "
+            f"A branch keeps the tasks, the network, the evaluation's policy and the replay's "
+            f"layout: {'; '.join(clashes)}. "
             "Leave these flags out, or start from the weights alone with --init_from."
         )
 

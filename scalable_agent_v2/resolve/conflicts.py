@@ -23,6 +23,8 @@ def refuse_other_agents_flags(given: Config, agent: str) -> None:
             raise ConfigError(
                 f"--agent={agent} would ignore --{name}. It is for {', '.join(agents)}."
             )
+    if given.evaluation_policy == "sample" and agent in ("dqn", "td3"):
+        raise ConfigError(f"--agent={agent} has no distribution to sample. Its policy is greedy.")
     if given.core == "lstm" and agent in ("dqn", "td3"):
         raise ConfigError(f"--agent={agent} has no LSTM. --core=lstm is for impala, ppo and a2c.")
 

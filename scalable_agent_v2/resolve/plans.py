@@ -137,8 +137,8 @@ def _new_plan(given: Config, folder: RunFolder, *, measures: bool) -> Plan:
 def _require_factories(given: Config, stored: RunFolder) -> None:
     if missing := set(stored.read_document()["python_factories"]) - set(given.factories):
         raise ConfigError(
-            f"A Python function made the task {missing.pop()}. Give it to train() again, or play "
-            "it with load_policy(). The command line can reach tasks that are named module:Id."
+            f"A Python function made the task {missing.pop()}. Give it in the Config again, or "
+            "play it with load_policy(). The command line can reach tasks that are named module:Id."
         )
 
 

@@ -28,6 +28,7 @@ COMMON: dict[str, Any] = {
     "deterministic": False,
     "precision": "auto",
     "strategy": "auto",
+    "evaluation_policy": "sample",
     "keep": "policy",
     "checkpoint_seconds": 30.0,
     "environment_timeout_seconds": 120.0,
@@ -216,6 +217,7 @@ BY_KIND: dict[str, dict[str, Any]] = {
 }
 
 _OFF_POLICY: dict[str, Any] = {
+    "evaluation_policy": "greedy",
     "replay": "uniform",
     "replay_capacity_frames": 100_000,
     "total_environment_frames": 100_000,

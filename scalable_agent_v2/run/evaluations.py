@@ -25,7 +25,8 @@ class Evaluations:
             with tf.device(devices.for_acting()):
                 module = agents.module_of(plan.config.agent)
                 config = devices.for_acting_alone(plan.config)
-                self._copy = routing.for_playing(module.make_policy(config, plan.spec))
+                policy = module.make_policy(config, plan.spec)
+                self._copy = routing.for_playing(policy, config.evaluation_policy)
             self._evaluator = Evaluator(plan, plan.options, self._copy, stop)
             self.close = self._evaluator.close
         # Goes by the log, so that an evaluation which was cut short is made again on resume.

@@ -212,6 +212,7 @@ class _Loop:
 
     def summarize(self, *, is_finished: bool) -> dict[str, Any]:
         plan, seconds = self._plan, self.now.seconds
+        of_methods = sum(each.shape.num_elements() for each in self._agent.method_weights())
         summary = {
             "format": FORMAT,
             "agent": plan.config.agent,
@@ -221,7 +222,7 @@ class _Loop:
             "frames": self.frames,
             "seconds": round(seconds, 3),
             "frames_per_second": round(self.frames / max(seconds, 1e-3), 1),
-            "parameters": routing.num_parameters(self._policy),
+            "parameters": routing.num_parameters(self._policy) + of_methods,
             "state_bytes": plan.folder.state_bytes(),
             "finished": is_finished,
             "logdir": str(plan.folder.path),

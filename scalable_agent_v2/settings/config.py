@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from scalable_agent_v2.errors import ConfigError
-from scalable_agent_v2.settings.calls import split_short_name
+from scalable_agent_v2.settings.calls import read_call, split_short_name
 from scalable_agent_v2.settings.method_text import method_text
 from scalable_agent_v2.settings.parsers import (
     AGENTS,
@@ -38,6 +38,11 @@ def _phase_lengths(value: Any) -> tuple[int, ...]:
             raise ValueError("that may be one number or a list. Leave out the commas, or use 1e3.")
         value = [value]
     return list_of(_FRAMES)(value)
+
+
+def _torso(value: Any) -> str:
+    name = choice("auto", "mlp", "small", "nature", "shallow", "deep", or_import=True)(value)
+    return str(read_call(name))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -83,8 +88,9 @@ class Config:
 
     agent: str = option(NETWORK, choice(*AGENTS), "impala, ppo, a2c, dqn or td3.")
     torso: str = option(NETWORK,
-        choice("auto", "mlp", "small", "nature", "shallow", "deep", or_import=True),
-        "auto, mlp, small, nature, shallow, deep, or module:Class (Keras or Sonnet).")
+        _torso,
+        "auto, mlp, small, nature, shallow, deep, or your own Keras layer or Sonnet module: "
+        "module:Class, with optional (key=value, ...).")
     core: str = option(NETWORK, choice("lstm", "none"), "lstm or none.")
     activation: str = option(NETWORK, choice("relu", "leaky_relu", "tanh", "mish"),
         "Of the built-in torsos: relu, leaky_relu, tanh or mish.")
@@ -223,6 +229,9 @@ class Config:
     best_episode_returns: tuple[float, ...] = option(GENERATIVE, list_of(number(-1e30, 1e30)),
         "Ranges of return that can be best: low,high,low,high.", agents="dqn td3")
 
+    evaluation_policy: str = option(EVALUATION, choice("sample", "greedy"),
+        "sample draws each action from the policy; greedy takes its likeliest. Test mode and the "
+        "export may choose otherwise than the run did.")
     evaluations_per_phase: int = option(EVALUATION, integer(0, 10000),
         "Evaluations of every task in a phase; the last is at its end. 0 is off.", learning=False)
     evaluation_episodes: int = option(EVALUATION, integer(1, 10**6),

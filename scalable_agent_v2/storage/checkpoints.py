@@ -19,7 +19,7 @@ from scalable_agent_v2.errors import ConfigError, DiskError, RunError
 from scalable_agent_v2.storage import points
 from scalable_agent_v2.storage.folder import FORMAT, RunFolder, sync
 from scalable_agent_v2.storage.migrations import FORMAT1_GROUPS
-from scalable_agent_v2.structs import AVERAGE, MODULES, Items, Policy
+from scalable_agent_v2.structs import AVERAGE, MODULES, OPTIMIZER_OF, Items, Policy
 
 _MODULES = f"policy/{MODULES}/"
 _log = logging.getLogger(__name__)
@@ -146,6 +146,9 @@ def _reading(path: Path) -> Iterator[Any]:
 
 def _load(reader: Any, path: Path, items: Items, as_played: bool) -> Moment:
     shapes, dtypes = reader.get_variable_to_shape_map(), reader.get_variable_to_dtype_map()
+    if "format" not in shapes or reader.get_tensor("format") < 3:
+        # A method's own variables were not trained then, so their optimizer starts anew.
+        items = {name: group for name, group in items.items() if not name.startswith(OPTIMIZER_OF)}
     if "format" not in shapes:
         items = {
             former: {f"{place}": variable for place, variable in enumerate(group.values())}

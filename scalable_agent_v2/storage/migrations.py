@@ -3,6 +3,7 @@
 format 1   The flags --replay_ratio, --ewc_cost and their kind spelled the method. A checkpoint
            named its tensors by their position.
 format 2   --hidden_size shaped the mlp alone, so a run on images stored a width that it lacked.
+           A method's own variables were never trained.
 format 3   Today's.
 """
 
@@ -72,11 +73,12 @@ def from_format2(settings: Settings, input_kinds: Collection[str]) -> Settings:
     elif torso in _WIDTHS_OF_FORMAT2:
         shape = {"hidden_size": _WIDTHS_OF_FORMAT2[torso], "hidden_layers": 1}
         shape |= {"filters_scale": 1.0, "layer_norm": False}
+    played = "greedy" if agent in ("dqn", "td3") else "sample"
     has_image, has_text = "image" in input_kinds, "text" in input_kinds
     has_vector = "vector" in input_kinds or "categorical" in input_kinds
     if (has_image and has_vector) or (agent == "td3" and (has_image or has_text)):
         shape |= {"vector_hidden_size": width, "layer_norm": False}
-    return settings | shape | {"policy_average": 0.0}
+    return settings | shape | {"policy_average": 0.0, "evaluation_policy": played}
 
 
 def _from_format1(document: Settings) -> Settings:

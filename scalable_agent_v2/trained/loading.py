@@ -2,11 +2,13 @@
 
 import dataclasses
 from pathlib import Path
+from typing import NamedTuple
 
 from scalable_agent_v2 import agents
 from scalable_agent_v2.backend import startup
 from scalable_agent_v2.errors import ConfigError
 from scalable_agent_v2.report.collect import MANIFEST, collect
+from scalable_agent_v2.resolve.conflicts import refuse_other_agents_flags
 from scalable_agent_v2.resolve.names import default_logdir, tidy_names
 from scalable_agent_v2.resolve.resuming import differences
 from scalable_agent_v2.settings.config import Config
@@ -17,7 +19,28 @@ from scalable_agent_v2.structs import Policy
 _MAX_RUNS_LISTED = 20
 
 
-def find_run(given: Config) -> RunFolder:
+class Playing(NamedTuple):
+    """Which of a stored run's policies is played, and how. None is the newest, and as it did."""
+
+    checkpoint: str | None = None
+    evaluation_policy: str | None = None
+
+
+_AS_IT_IS = Playing()
+
+
+def open_run(given: Config) -> tuple[Config, Playing]:
+    """Returns the settings that describe the run, with its folder, and how to play it now.
+
+    Beside --branch_from or --init_from, --checkpoint says where the run began.
+    """
+    checkpoint = None if given.branch_from or given.init_from else given.checkpoint
+    given = given.changed(checkpoint=None) if checkpoint else given
+    of_the_run = given.changed(logdir=str(_find_run(given).path), evaluation_policy=None)
+    return of_the_run, Playing(checkpoint, given.evaluation_policy)
+
+
+def _find_run(given: Config) -> RunFolder:
     """Returns `logdir`, or else the one run under runs/ that has the given settings."""
     if given.logdir:
         if Path(given.logdir, MANIFEST).is_file():
@@ -27,8 +50,10 @@ def find_run(given: Config) -> RunFolder:
         (folder := RunFolder(Path(given.logdir))).read_document()
         return folder
     given = tidy_names(given)
-    if (folder := RunFolder(Path(default_logdir(given)))).has_run():
-        return folder
+    for named in (given, given.changed(evaluation_policy=None)):
+        if (folder := RunFolder(Path(default_logdir(named)))).has_run():
+            return folder
+    given = given.changed(evaluation_policy=None)
     folders = [RunFolder(path.parent) for path in sorted(Path("runs").glob("*/config.json"))]
     matches = [each for each in folders if not differences(given, each.read_config())]
     if len(matches) != 1:
@@ -46,23 +71,19 @@ def _runs_of(study: str) -> str:
     )
 
 
-def without_checkpoint(given: Config) -> tuple[Config, str | None]:
-    """Beside --branch_from or --init_from it says where the run began, and not what to load."""
-    if given.branch_from or given.init_from:
-        return given, None
-    return given.changed(checkpoint=None), given.checkpoint
-
-
 def load_network(
-    folder: RunFolder, checkpoint: str | None = None, config: Config | None = None
+    folder: RunFolder, playing: Playing = _AS_IT_IS, config: Config | None = None
 ) -> tuple[Policy, int]:
-    """Returns a policy, by default the newest, and its frame. The run may still be going."""
-    points.find(folder, checkpoint)  # A wrong one is refused before the wait for TensorFlow.
+    """Returns a policy and its frame. The run may still be going."""
     config = config or dataclasses.replace(folder.read_config(), precision="float32")
+    # What is wrong is refused before the wait for TensorFlow.
+    points.find(folder, playing.checkpoint)
+    evaluation_policy = playing.evaluation_policy or config.evaluation_policy
+    refuse_other_agents_flags(Config(evaluation_policy=evaluation_policy), config.agent)
     startup.start_tensorflow_for(config)
     from scalable_agent_v2.networks import routing  # These load TensorFlow, which starts quietly.
     from scalable_agent_v2.storage import checkpoints
 
     policy = agents.module_of(config.agent).make_policy(config, folder.read_spec())
-    frames = checkpoints.restore_policy(folder, policy, checkpoint).frames
-    return routing.for_playing(policy), frames
+    frames = checkpoints.restore_policy(folder, policy, playing.checkpoint).frames
+    return routing.for_playing(policy, evaluation_policy), frames

@@ -13,7 +13,7 @@ from scalable_agent_v2.errors import ConfigError, suggest
 from scalable_agent_v2.settings.config import Config
 from scalable_agent_v2.storage.folder import RunFolder
 from scalable_agent_v2.structs import Policy, StepOutput
-from scalable_agent_v2.trained.loading import load_network
+from scalable_agent_v2.trained.loading import Playing, load_network
 
 
 def load_policy(
@@ -22,10 +22,12 @@ def load_policy(
     *,
     seed: int = 0,
     checkpoint: str | int | None = None,
+    evaluation_policy: str | None = None,
 ) -> "TrainedPolicy":
     """Loads a run's newest policy, or that of `checkpoint`: "phase:N" or a frame.
 
     `task` is needed if the run's tasks have different spaces, or if its network is told the task.
+    `evaluation_policy` is "sample" or "greedy", and by default what the run's evaluation played.
     """
     folder = RunFolder(Path(run).expanduser())
     spec = folder.read_spec()
@@ -38,7 +40,8 @@ def load_policy(
     if name not in spec.tasks and name.lower() not in by_lower_case:
         raise ConfigError(f"The run has no task {task!r}. {suggest(name, spec.tasks)}")
     name = name if name in spec.tasks else by_lower_case[name.lower()]
-    network, _ = load_network(folder, Config(checkpoint=checkpoint).checkpoint)  # type: ignore[arg-type]
+    given = Config(checkpoint=checkpoint, evaluation_policy=evaluation_policy)  # type: ignore[arg-type]
+    network, _ = load_network(folder, Playing(given.checkpoint, given.evaluation_policy))
     return TrainedPolicy(network, spec, name, seed)
 
 

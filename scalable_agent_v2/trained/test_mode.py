@@ -14,18 +14,22 @@ from scalable_agent_v2.resolve.names import file_name
 from scalable_agent_v2.resolve.plans import make_plan
 from scalable_agent_v2.settings.config import Config
 from scalable_agent_v2.storage.log import mean_infos
-from scalable_agent_v2.trained.loading import find_run, load_network, without_checkpoint
+from scalable_agent_v2.trained.loading import load_network, open_run
 
 
 def evaluate_run(given: Config, *, video: bool = False) -> dict[str, list[float]]:
     """Prints each task's mean return, and returns those of its episodes."""
-    given, checkpoint = without_checkpoint(given)
-    plan = make_plan(dataclasses.replace(given, logdir=str(find_run(given).path)), learns=False)
-    policy, frames = load_network(plan.folder, checkpoint, plan.config)
+    given, playing = open_run(given)
+    plan = make_plan(given, learns=False)
+    policy, frames = load_network(plan.folder, playing, plan.config)
     from scalable_agent_v2.acting.evaluation import Evaluator  # These two load TensorFlow.
     from scalable_agent_v2.trained.video import record
 
-    print(f"Testing {plan.folder.path} at frame {frames:,}.", flush=True)
+    played_as = playing.evaluation_policy or plan.config.evaluation_policy
+    print(
+        f"Testing {plan.folder.path} at frame {frames:,}, with --evaluation_policy={played_as}.",
+        flush=True,
+    )
     options = dataclasses.replace(plan.options, held_out=True)
     with contextlib.closing(Evaluator(plan, options, policy, threading.Event())) as evaluator:
         played = evaluator.start(frames + 1, "last").result()  # Episodes not seen before.
@@ -46,7 +50,9 @@ def evaluate_run(given: Config, *, video: bool = False) -> dict[str, list[float]
         print(f"Cap 100: {dmlab30.human_normalized_score(means, cap=100):.2f}")
     for task in plan.tasks.values() if video else ():
         name = f"{plan.task_places[task.name]}-{file_name(task.name)}"
-        path = plan.folder.path / "videos" / f"{name}{f'-frame-{frames}' * bool(checkpoint)}.gif"
+        name += f"-frame-{frames}" if playing.checkpoint else ""
+        name += f"-{played_as}" if played_as != plan.config.evaluation_policy else ""
+        path = plan.folder.path / "videos" / f"{name}.gif"
         record(plan, options, policy, task, frames, path)
         print(f"Video: {path}", flush=True)
     return returns

@@ -157,6 +157,11 @@ class Misspelt(Method):  # here
         return {}
 
 
+class DrawsItself(Clear):
+    def sample(self, count):
+        return range(count)
+
+
 class NotTold(Method):  # here
     def end_phase(self, clock):
         pass

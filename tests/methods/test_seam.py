@@ -120,6 +120,7 @@ def test_a_reset_also_resets_the_optimizer_of_those_weights_alone(optimizer):
         ("CountsInPython", "changes self.count in Python"),
         ("MakesAVariable", "Make each in build"),
         ("Misspelt", "Rename it penalty"),
+        ("DrawsItself", "nothing calls sample"),
         ("NotTold", "told ="),
         ("Idle", "has no hook"),
     ],

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from scalable_agent_v2 import Config, agents, load_policy
 from scalable_agent_v2.backend import devices
 from scalable_agent_v2.environments.workers.graph import blank_step
+from scalable_agent_v2.errors import ConfigError
 from scalable_agent_v2.networks.torsos import TorsoShape, build_torso
 from scalable_agent_v2.resolve.plans import resolve
 from tests.helpers import run, world
@@ -58,6 +59,14 @@ def test_the_mlp_beside_an_image_torso_has_its_own_default_width_and_follows_a_g
     assert both() == ([128], [64, 64])
     assert both(hidden_size=20) == ([20], [20, 20])
     assert both(vector_hidden_size=9, hidden_layers=3) == ([128] * 3, [9] * 3)
+
+
+def test_an_own_torso_takes_arguments_as_they_are_typed():
+    typed = " tests.torsos:WithKeras ( width = 23, activation=tanh ) "
+    assert Config(torso=typed).torso == "tests.torsos:WithKeras(width=23,activation='tanh')"
+    assert widths(policy_of(level_name=world("Match"), torso=typed)[0], "torso") == [23, 23]
+    with pytest.raises(ConfigError, match="unexpected keyword argument 'depth'"):
+        policy_of(level_name=world("Match"), torso="tests.torsos:WithKeras(depth=2)")
 
 
 def test_layer_norm_standardises_each_row_before_the_activation():

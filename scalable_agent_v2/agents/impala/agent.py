@@ -94,6 +94,9 @@ class Impala:
     def checkpoint_items(self) -> Items:
         return {**self._learner.state, "updates": {"count": self._updates}}
 
+    def method_weights(self) -> list[tf.Variable]:
+        return self._learner.method_weights
+
     def saving(self) -> AbstractContextManager[None]:
         if self._reservoir is None:
             return contextlib.nullcontext()
