@@ -15,11 +15,10 @@ from scalable_agent_v2.report.curves import Curve, Point, curves_of, success_cur
 from scalable_agent_v2.settings.config import FIELDS, Config, as_typed
 from scalable_agent_v2.settings.method_text import method_names
 from scalable_agent_v2.settings.schedules import Phase, Schedule
-from scalable_agent_v2.storage.folder import FORMAT, RunFolder
+from scalable_agent_v2.storage.folder import FORMAT, MANIFEST, RunFolder
 
 Parts = TypeVar("Parts")
 
-MANIFEST = "study.json"
 SEPARATE, SIMULTANEOUS = "separate", "simultaneous"  # Conditions that others are measured against.
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
 
 from scalable_agent_v2.report import canvas, estimates, training_figures
 from scalable_agent_v2.report.canvas import Drawing
@@ -14,7 +15,7 @@ from scalable_agent_v2.report.curves import Curve
 from scalable_agent_v2.report.numbers import significant
 from scalable_agent_v2.report.results import Results
 
-_MAX_POINTS, _RESAMPLES = 200, 500
+_MAX_POINTS = 200
 _MAX_PHASES_LABELLED = 16
 
 
@@ -44,17 +45,20 @@ def _average(results: Results, shown: Sequence[str]) -> Drawing | None:
     for index, condition in enumerate(shown):
         cells = {x: collection.cells.get((condition, x), ()) for x in learned}
         curves = {
-            task: [run.curves[task] for run in runs]
+            task: {run.config.seed: run.curves[task] for run in runs}
             for task, runs in cells.items()
             if runs and runs[0].schedule.spans_of(task)
         }
         if curves:
-            frames = _shared_frames([curve for own in curves.values() for curve in own])
-            strata = [
-                (_heights(own, frames) - scales[task].untrained) / scales[task].gain
+            frames = _shared_frames([curve for own in curves.values() for curve in own.values()])
+            scaled = [
+                {
+                    seed: (_heights(curve, frames) - scales[task].untrained) / scales[task].gain
+                    for seed, curve in own.items()
+                }
                 for task, own in curves.items()
             ]
-            found = estimates.stratified(strata, estimates.mean_over_tasks, _RESAMPLES)
+            found = estimates.mean_over_tasks(estimates.by_task_and_seed(scaled))
             stretch = _stretch(results, condition, frames, longest)
             lines[collection.labels[condition]] = _band(axes, frames * stretch, found, index)
     axes.set_ylabel("scaled return")
@@ -107,8 +111,8 @@ def _curves(
             runs = collection.cells.get((condition, task), ())
             if curves := [curves_of(run)[task] for run in runs if task in curves_of(run)]:
                 frames = _shared_frames(curves)
-                heights = [_heights(curves, frames)]
-                found = estimates.stratified(heights, estimates.pooled_iqm, _RESAMPLES)
+                heights = np.stack([_heights(curve, frames) for curve in curves], axis=-1)
+                found = estimates.pooled_iqm(heights[:, None])
                 stretch = _stretch(results, condition, frames, longest)
                 lines[collection.labels[condition]] = _band(axes, frames * stretch, found, index)
     for axes in panels[::columns]:
@@ -172,9 +176,8 @@ def _shared_frames(curves: Sequence[Curve]) -> np.ndarray:
     ]
 
 
-def _heights(curves: Sequence[Curve], frames: np.ndarray) -> np.ndarray:
-    """Returns [frames, seeds]."""
-    return np.stack([np.interp(frames, curve.frames, curve.means) for curve in curves], axis=-1)
+def _heights(curve: Curve, frames: np.ndarray) -> np.ndarray:
+    return np.asarray(np.interp(frames, curve.frames, curve.means))
 
 
 def _stretch(results: Results, condition: str, frames: np.ndarray, longest: int) -> float:
@@ -184,5 +187,9 @@ def _stretch(results: Results, condition: str, frames: np.ndarray, longest: int)
 
 def _band(axes: Axes, frames: np.ndarray, found: estimates.Interval, index: int) -> Any:
     look: Any = canvas.look(index) | {"marker": "o" if len(frames) == 1 else None, "linewidth": 1.2}
-    axes.fill_between(frames, found.low, found.high, color=look["color"], alpha=0.12, linewidth=0)
+    # The lines alone set the scale. With few seeds a band may be many times their height.
+    band = PolyCollection([], color=look["color"], alpha=0.12, linewidth=0)
+    low, high = (np.where(np.isnan(end), found.value, end) for end in (found.low, found.high))
+    band.set_verts([np.c_[np.r_[frames, frames[::-1]], np.r_[low, high[::-1]]]])
+    axes.add_collection(band, autolim=False)
     return axes.plot(frames, found.value, **look)[0]

@@ -30,7 +30,7 @@ _SPELLED = {x: f"\\{x}" for x in "&%#_{}"} | {
 }
 _GREEK = "αβγδεζηθικλμνξπρστυφχψω"
 _COMMENT = """\
-% Final returns: interquartile means over seeds, with the distance to each end of the 95% bootstrap
+% Final returns: interquartile means over seeds, with the distance to each end of the 95%
 % interval. Averages are means over tasks; performance runs from 0 (untrained) to 1 (the best peak).
 """
 
@@ -118,10 +118,11 @@ def _columns(results: Results) -> Iterator[Column]:
     ]
     for task, title in zip(tasks, titles if len({*titles}) == len(tasks) else tasks, strict=True):
         yield Column(title, [cells.get((condition, task), Cell()) for condition in conditions])
-    unfinished = {result.condition for result in results.by_task if not result.is_final}
     for name in _AVERAGES if len(tasks) > 1 else ():
         found = {x: own[name].mean for x, own in results.averages.items() if name in own}
-        own = {x: _cell(name, *mean, is_final=x not in unfinished) for x, mean in found.items()}
+        own = {
+            x: _cell(name, *mean, is_final=x not in results.unfinished) for x, mean in found.items()
+        }
         if own:
             yield Column(f"average {name}", [own.get(x, Cell()) for x in conditions])
 

@@ -1,8 +1,9 @@
 """Writes report.html, and the tables and figures beside it."""
 
 import io
+import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Sequence
 from pathlib import Path
 
 import jinja2
@@ -11,19 +12,20 @@ from tabulate import tabulate
 
 from scalable_agent_v2.report import canvas, conditions, figures, latex, tables, words
 from scalable_agent_v2.report.collect import Collection
+from scalable_agent_v2.report.ownership import PAGE, write_files
 from scalable_agent_v2.report.results import Results
-from scalable_agent_v2.storage.folder import write_atomically
 
 _NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
 _MAX_ROWS_PRINTED = 60
 _BY_TASK, _AVERAGES = "Each task", "Averages over the trained tasks"
+_log = logging.getLogger(__name__)
 
 
 def write(collection: Collection, folder: Path, *, page_only: bool, aloud: bool) -> Path:
     results = Results(collection)
-    if not page_only:
-        for name, text in (*tables.csv_files(results), ("results.tex", latex.as_latex(results))):
-            write_atomically(folder / name, text)
+    texts = {} if page_only else dict(tables.csv_files(results))
+    texts |= {} if page_only else {"results.tex": latex.as_latex(results)}
+    pictures, figure_files = _pictures(results, () if page_only else ("pdf", "png"))
     measured = {
         _AVERAGES: tables.averages(results) if len(collection.tasks) > 1 else [],
         _BY_TASK: tables.by_task(results),
@@ -43,11 +45,13 @@ def write(collection: Collection, folder: Path, *, page_only: bool, aloud: bool)
         measured=measured,
         about=about,
         notes=notes,
-        pictures=list(_pictures(results, None if page_only else folder / "figures")),
+        pictures=pictures,
         commands=collection.commands,
         versions=sorted({x for run in collection.runs for x in run.versions.items()}),
     )
-    write_atomically(path := folder / "report.html", page)
+    files = figure_files | {name: x.encode() for name, x in (texts | {PAGE: page}).items()}
+    if (path := write_files(folder, files) / PAGE).parent != folder:
+        _log.warning("%s has files of yours with a report's names, so they are left alone.", folder)
     if aloud:  # A cluster's terminal has no browser.
         for title, cells in (about | measured).items():
             print(f"\n{title}:\n{_as_text(cells)}")
@@ -55,18 +59,21 @@ def write(collection: Collection, folder: Path, *, page_only: bool, aloud: bool)
     return path
 
 
-def _pictures(results: Results, folder: Path | None) -> Iterator[tuple[str, str]]:
-    """Yields each figure as SVG, with its caption. A `folder` gets it as PDF and PNG."""
-    if folder:
-        folder.mkdir(exist_ok=True)
+def _pictures(
+    results: Results, formats: Sequence[str]
+) -> tuple[list[tuple[str, str]], dict[str, bytes]]:
+    """Returns each figure as SVG with its caption, and as a file in each of `formats`."""
+    pictures, files = [], {}
     with matplotlib.rc_context(canvas.STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # Browsers have more fonts.
         for name, caption, figure in figures.drawings(results):
             figure.savefig(svg := io.StringIO(), format="svg", metadata=_NO_METADATA)
-            yield svg.getvalue()[svg.getvalue().index("<svg") :], caption
+            pictures.append((svg.getvalue()[svg.getvalue().index("<svg") :], caption))
             figure.set_layout_engine("none")  # It has been laid out, which is the slow part.
-            for suffix in ("pdf", "png") if folder else ():
-                figure.savefig(f"{folder}/{name}.{suffix}")
+            for suffix in formats:
+                figure.savefig(file := io.BytesIO(), format=suffix)
+                files[f"figures/{name}.{suffix}"] = file.getvalue()
+    return pictures, files
 
 
 def _as_text(cells: tables.Cells) -> str:

@@ -25,6 +25,7 @@ AVERAGES = {
     "success_forgetting": "success_forgetting",
     "success_forward_transfer": "success_forward_transfer",
 }
+BySeed = dict[int, float]
 MAX_CONDITIONS_PAIRED = 12  # With more, each is compared with the leader alone.
 
 
@@ -88,15 +89,16 @@ class Results:
     def averages(self) -> dict[str, dict[str, Average]]:
         """By condition and name, over the trained tasks for which the measure is defined."""
 
-        def average(strata: list[np.ndarray]) -> Average:
-            mean = estimates.stratified(strata, estimates.mean_over_tasks)
-            return Average(mean, estimates.stratified(strata, estimates.pooled_iqm), len(strata))
+        def average(tasks: list[BySeed]) -> Average:
+            values = estimates.by_task_and_seed(tasks)
+            mean, iqm = estimates.mean_over_tasks(values), estimates.pooled_iqm(values)
+            return Average(mean, iqm, len(tasks))
 
         return {
             condition: {
-                name: average(list(strata.values()))
+                name: average(list(by_task.values()))
                 for name, measure in AVERAGES.items()
-                if (strata := self._strata.get((condition, measure)))
+                if (by_task := self._values.get((condition, measure)))
             }
             for condition in self.collection.conditions
         }
@@ -117,10 +119,12 @@ class Results:
             pairs = itertools.islice(pairs, len(names) - 1)  # type: ignore[assignment]
         found = []
         for pair, measure in itertools.product(pairs, ("final_return", "final_success")):
-            ours, theirs = (self._strata.get((name, measure), {}) for name in pair)
+            ours, theirs = (self._values.get((name, measure), {}) for name in pair)
             if tasks := [task for task in ours if task in theirs]:
-                strata = ([each[task] for task in tasks] for each in (ours, theirs))
-                chance = estimates.probability_of_improvement(*strata)
+                sides = ([each[task] for task in tasks] for each in (ours, theirs))
+                chance = estimates.probability_of_improvement(
+                    *map(estimates.by_task_and_seed, sides)
+                )
                 found.append(Comparison(pair[0], pair[1], measure, chance, len(tasks)))
         return found
 
@@ -140,12 +144,19 @@ class Results:
         return {condition: float(np.mean(own)) for condition, own in shares.items()}
 
     @functools.cached_property
-    def _strata(self) -> dict[tuple[str, str], dict[str, np.ndarray]]:
-        """By condition and measure, and then by trained task: the seeds' values."""
-        found: dict[tuple[str, str], dict[str, np.ndarray]] = collections.defaultdict(dict)
+    def unfinished(self) -> set[str]:
+        """The conditions for which an evaluation before the run's end has to stand in."""
+        return {result.condition for result in self.by_task if not result.is_final}
+
+    @functools.cached_property
+    def _values(self) -> dict[tuple[str, str], dict[str, BySeed]]:
+        """By condition and measure, and then by trained task."""
+        found: dict[tuple[str, str], dict[str, BySeed]] = collections.defaultdict(dict)
         for (condition, task), scores in self.counted.items():
             for name in ("final_return", *AVERAGES.values()):
-                own = (x.measures.found.get(name) for x in scores if x.is_trained)
-                if values := [measured.value for measured in own if measured]:
-                    found[condition, name][task] = np.array(values, float)
+                own = {
+                    x.run.config.seed: x.measures.found.get(name) for x in scores if x.is_trained
+                }
+                if values := {seed: measured.value for seed, measured in own.items() if measured}:
+                    found[condition, name][task] = values
         return found

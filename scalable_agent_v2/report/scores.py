@@ -41,7 +41,7 @@ def scores_of(collection: Collection, scales: dict[str, Scale]) -> list[Score]:
         (task, run.config.seed): run
         for task in collection.tasks
         for run in collection.cells.get((separate, task), ())
-        if run.schedule.spans_of(task)
+        if run.schedule.spans_of(task) and len(run.config.tasks) == 1
     }
     gains: dict[str, list[float]] = {}
     for (task, _), run in alone.items():

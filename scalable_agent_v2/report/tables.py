@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from scalable_agent_v2.report import conditions, numbers, tidy
-from scalable_agent_v2.report.estimates import Estimate
+from scalable_agent_v2.report import numbers, tidy
 from scalable_agent_v2.report.results import AVERAGES, Result, Results
 from scalable_agent_v2.report.scores import Score
 
@@ -38,13 +37,15 @@ def averages(results: Results) -> Cells:
     table = [["condition", *(name.replace("_", " ") for name in shown)]]
     for condition, own in results.averages.items():
         cells = {x: f"{_interval(x, *own[x].mean)} ({_tasks(own[x].tasks)})" for x in own}
-        table.append([results.collection.labels[condition], *(cells.get(x, "-") for x in shown)])
+        label = _marked(results, condition, results.collection.labels[condition])
+        table.append([label, *(cells.get(x, "-") for x in shown)])
     return table if shown else []
 
 
 def comparisons(results: Results) -> Cells:
     rows = [
-        [ours, theirs, measure.replace("_", " "), _interval("", *chance), str(tasks)]
+        [_marked(results, x, x) for x in (ours, theirs)]
+        + [measure.replace("_", " "), _interval("", *chance), str(tasks)]
         for ours, theirs, measure, chance, tasks in results.comparisons
     ]
     return [["condition", "beats", "in", "with probability", "tasks"], *rows]
@@ -67,30 +68,15 @@ def tuning(results: Results) -> Cells:
 
 def csv_files(results: Results) -> Iterator[tuple[str, str]]:
     """Yields each file's name and text."""
-    methods = results.collection.methods
-    estimates = [
-        (*result[:2], name, *estimate, methods[result.condition], result.evaluated_at)
-        for result in results.by_task
-        for name, estimate in result.estimates.items()
-    ]
-    columns = ["condition", "task", "measure", *Estimate._fields, "method", "frames"]
-    yield "results.csv", _as_csv(pd.DataFrame(estimates, columns=columns), "%.6g")
-    means = [
-        (condition, name, *map(float, (*x.mean, *x.iqm)), x.tasks, methods[condition])
-        for condition, own in results.averages.items()
-        for name, x in own.items()
-    ]
-    columns = ["condition", "measure", "mean", "low", "high"]
-    columns += ["iqm", "iqm_low", "iqm_high", "tasks", "method"]
-    yield "averages.csv", _as_csv(pd.DataFrame(means, columns=columns), "%.6g")
-    chances = [(*x[:3], *map(float, x.probability), x.tasks) for x in results.comparisons]
-    columns = ["condition", "other", "measure", "probability", "low", "high", "tasks"]
-    yield "comparisons.csv", _as_csv(pd.DataFrame(chances, columns=columns), "%.6g")
-    yield "conditions.csv", _as_csv(conditions.methods_and_costs(results.collection), "%.10g")
-    for name in ("scores", "curves", "matrix"):
-        yield f"{name}.csv", _as_csv(tidy.TABLES[name](results))
+    rounded = {"results": "%.6g", "averages": "%.6g", "comparisons": "%.6g", "conditions": "%.10g"}
+    for name in (*rounded, "scores", "curves", "matrix"):
+        yield f"{name}.csv", _as_csv(tidy.TABLES[name](results), rounded.get(name))
     if results.collection.trials:
         yield "sweep.csv", _as_csv(pd.DataFrame(results.collection.trials))
+
+
+def _marked(results: Results, condition: str, label: str) -> str:
+    return f"{label} (unfinished)" if condition in results.unfinished else label
 
 
 def _as_csv(table: pd.DataFrame, float_format: str | None = None) -> str:

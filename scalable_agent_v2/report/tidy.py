@@ -1,4 +1,4 @@
-"""Tables with a row for each seed's numbers, for CSV files and for pandas."""
+"""A report's tables of numbers, for CSV files and for pandas."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -9,6 +9,8 @@ import pandas as pd
 
 from scalable_agent_v2.errors import ConfigError, suggest
 from scalable_agent_v2.report.collect import Run, collect
+from scalable_agent_v2.report.conditions import methods_and_costs
+from scalable_agent_v2.report.estimates import Estimate
 from scalable_agent_v2.report.results import Results
 from scalable_agent_v2.settings.config import as_typed
 
@@ -19,12 +21,13 @@ _OF_A_POINT = ["frames", "return", "standard_error", "episodes", "success_rate"]
 def load_results(folder: str | os.PathLike[str], table: str = "scores") -> pd.DataFrame:
     """Reads a run, a study or a folder of runs, finished or not. It loads no TensorFlow.
 
-    Every table starts with the columns condition, method, seed and run. Its rows are:
+    These tables start with the columns condition, method, seed and run. Their rows are:
         scores: a run's measures of a task, each with its standard error.
         curves: an evaluation of a task.
         matrix: the evaluation of a task at a phase's end.
         training: the learner's metrics, and each task's episode_returns/TASK.
         settings: a run.
+    The tables results, averages, comparisons and conditions are across seeds, as in the CSV files.
     """
     if (name := table.strip().lower()) not in TABLES:
         raise ConfigError(f"There is no table {table!r}. {suggest(name, TABLES)}")
@@ -86,6 +89,38 @@ def _settings(results: Results) -> pd.DataFrame:
     return _from_rows(rows, _OF_A_RUN)
 
 
+def _results(results: Results) -> pd.DataFrame:
+    methods = results.collection.methods
+    rows = [
+        (*x[:2], name, *estimate, methods[x.condition], x.evaluated_at, x.is_final)
+        for x in results.by_task
+        for name, estimate in x.estimates.items()
+    ]
+    columns = ["condition", "task", "measure", *Estimate._fields, "method", "frames", "at_the_end"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def _averages(results: Results) -> pd.DataFrame:
+    rows = [
+        (condition, name, *map(float, (*x.mean, *x.iqm)), x.tasks)
+        + (results.collection.methods[condition], condition not in results.unfinished)
+        for condition, own in results.averages.items()
+        for name, x in own.items()
+    ]
+    columns = ["condition", "measure", "mean", "low", "high"]
+    columns += ["iqm", "iqm_low", "iqm_high", "tasks", "method", "at_the_end"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def _comparisons(results: Results) -> pd.DataFrame:
+    rows = [
+        (*x[:3], *x.probability, x.tasks, results.unfinished.isdisjoint(x[:2]))
+        for x in results.comparisons
+    ]
+    columns = ["condition", "other", "measure", "probability", "low", "high", "tasks", "at_the_end"]
+    return pd.DataFrame(rows, columns=columns)
+
+
 def _key(run: Run) -> tuple[Any, ...]:
     return run.condition, run.config.method, run.config.seed, str(run.folder.path)
 
@@ -106,10 +141,14 @@ def _from_rows(rows: list[dict[str, Any]], columns_if_empty: list[str]) -> pd.Da
     return pd.DataFrame(rows) if rows else pd.DataFrame(columns=columns_if_empty)
 
 
-TABLES = {
+TABLES: dict[str, Callable[[Results], pd.DataFrame]] = {
     "scores": _scores,
     "curves": _curves,
     "matrix": _matrix,
     "training": _training,
     "settings": _settings,
+    "results": _results,
+    "averages": _averages,
+    "comparisons": _comparisons,
+    "conditions": lambda results: methods_and_costs(results.collection),
 }

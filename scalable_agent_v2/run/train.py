@@ -9,6 +9,7 @@ from scalable_agent_v2.backend import startup
 from scalable_agent_v2.cluster.layout import this_host
 from scalable_agent_v2.errors import ConfigError, DiskError
 from scalable_agent_v2.report import write_report
+from scalable_agent_v2.report.ownership import page_in
 from scalable_agent_v2.resolve.plans import Plan, make_plan
 from scalable_agent_v2.run import costs, display
 from scalable_agent_v2.run.callback import Callback, Listener
@@ -58,7 +59,7 @@ def train(config: Config, callback: Callback | None = None) -> dict[str, Any]:
         return {}
     display.show_summary(summary)
     if summary["finished"]:
-        page = folder.path / "report.html"
+        page = page_in(folder.path)
         if not page.exists() or page.stat().st_mtime_ns < folder.summary.stat().st_mtime_ns:
             write_report(folder.path, page_only=True)
         print(f"Report: {page}", flush=True)

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from scalable_agent_v2.environments.spaces import SharedSpec
 
 FORMAT = 3  # Of the folder as a whole: its JSON, checkpoints and replay. See `migrations`.
+MANIFEST = "study.json"  # In a study's folder, which lies beside its runs'.
 SIXTEEN_DIGITS = "[0-9]" * 16
 _PACKAGES = ("keras", "tensorflow-probability", "gymnasium", "numpy", "minatar")
 _LOCK = ".lock"
@@ -139,6 +140,8 @@ class RunFolder:
         lock = filelock.FileLock(self.path / _LOCK, blocking=False)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
+            if not self.has_run() and (self.path / MANIFEST).exists():
+                raise ConfigError(f"{self.path} is a study's folder. Choose another --logdir.")
             ours = (self.metrics, self.checkpoints, self.replay, self.summary, self.kept)
             if not self.has_run() and (taken := [path.name for path in ours if path.exists()]):
                 raise ConfigError(

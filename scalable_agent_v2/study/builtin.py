@@ -9,7 +9,7 @@ import numpy as np
 from scalable_agent_v2.errors import ConfigError
 from scalable_agent_v2.report.collect import SEPARATE, SIMULTANEOUS
 from scalable_agent_v2.resolve.methods import with_replay_setting
-from scalable_agent_v2.resolve.names import evaluated_tasks, suite_of
+from scalable_agent_v2.resolve.names import evaluated_tasks, suite_of, tidy_names, with_tasks
 from scalable_agent_v2.resolve.plans import resolve
 from scalable_agent_v2.settings.config import Config
 from scalable_agent_v2.study.sweeps import Flags, Search
@@ -59,6 +59,24 @@ def _references(base: Config) -> list[Condition]:
         ),
         Condition(SIMULTANEOUS, {"level_name": "simultaneous", **_NONE}),
     ]
+
+
+def with_references(conditions: dict[str, Flags]) -> Callable[[Config], list[Condition]]:
+    """Reports measure against conditions named separate and simultaneous, so each must be that.
+
+    On a sequence, one that names no tasks of its own becomes the built-in studies' reference.
+    """
+
+    def expanded(base: Config, name: str, own: Flags) -> list[Condition]:
+        is_reference = name.lower() in (SEPARATE, SIMULTANEOUS)
+        if not is_reference or own.keys() & {"level_name", "tasks"}:
+            return [Condition(name, own)]
+        if with_tasks(tidy_names(base)).level_name != "sequential":
+            return [Condition(name, own)]
+        references = (each for each in _references(base) if each.name == name.lower())
+        return [Condition(name, each.flags | own) for each in references]
+
+    return lambda base: [x for item in conditions.items() for x in expanded(base, *item)]
 
 
 def _forgetting(base: Config) -> list[Condition]:

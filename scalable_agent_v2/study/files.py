@@ -9,7 +9,7 @@ from typing import Any
 from scalable_agent_v2.errors import ConfigError, suggest
 from scalable_agent_v2.settings.config import FIELDS
 from scalable_agent_v2.settings.parsers import choice, integer, number, read_users_text
-from scalable_agent_v2.study.builtin import Study, named
+from scalable_agent_v2.study.builtin import Study, with_references
 from scalable_agent_v2.study.sweeps import MAX_TRIALS, MEASURES, Flags, Search
 
 MAX_CONDITIONS = 1000
@@ -41,6 +41,12 @@ def read_study(path: Path, read_flags: FlagReader | None = None) -> Study:
             included |= _flags(read_flags(str(beside) if os.path.isfile(beside) else name), name)
         return included | own
 
+    for key, value in document.items():
+        is_nested = isinstance(value, dict) and any(isinstance(x, dict) for x in value.values())
+        if (key.lower(), type(value)) == ("conditions", list) or (
+            key.lower() == "condition" and is_nested
+        ):
+            raise ConfigError(f"In {path}, start each condition with a line [conditions.NAME].")
     search = _take_search(document, path)
     tables = {key: value for key, value in document.items() if _is_table(key, value)}
     shared = flags_of(
@@ -57,16 +63,13 @@ def read_study(path: Path, read_flags: FlagReader | None = None) -> Study:
             f"{path} has {len(conditions)} conditions; it needs from 1 to {MAX_CONDITIONS:,}. "
             "Start each with a line such as [conditions.clear]."
         )
-    return Study(shared, named(conditions), search=search)
+    return Study(shared, with_references(conditions), search=search)
 
 
 def _take_search(document: dict[str, Any], path: Path) -> Search:
-    """A table [sweep] that holds only flags is a condition of that name."""
     for key, table in document.items():
         if _flag_name(key) == "sweep" and isinstance(table, dict):
             given = {_flag_name(name): value for name, value in table.items()}
-            if given.keys() <= {*FIELDS, "flagfile"}:
-                break
             del document[key]
             return Search(**{name: _of_a_search(name, x, path) for name, x in given.items()})
     return Search()
@@ -76,7 +79,7 @@ def _of_a_search(name: str, value: Any, path: Path) -> Any:
     if name not in _OF_A_SEARCH:
         raise ConfigError(
             f"In {path}, [sweep] takes {', '.join(_OF_A_SEARCH)}, and not {name!r}. Lists of "
-            "values go in a condition, or at the top."
+            "values go in a condition, or at the top. A condition named so is [conditions.sweep]."
         )
     try:
         return _OF_A_SEARCH[name](value)
@@ -93,7 +96,7 @@ def _is_table(key: str, value: Any) -> bool:
     if not isinstance(value, dict):
         return False
     is_list = _flag_name(key) in ("tasks", "evaluation_tasks", "shared_tasks", "task_names")
-    return not (is_list and value and not {*map(_flag_name, value)} & {*FIELDS})
+    return not (is_list and value and all(isinstance(task, str) for task in value.values()))
 
 
 def _flags(table: dict[str, Any], place: str) -> Flags:

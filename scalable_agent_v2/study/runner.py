@@ -1,8 +1,11 @@
 """Runs a study: its sweeps on tuning seeds, then every condition on other seeds, then a report."""
 
 import dataclasses
+import hashlib
 import logging
 import math
+import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,13 +15,13 @@ from tqdm import tqdm
 
 from scalable_agent_v2.errors import ConfigError, RunError
 from scalable_agent_v2.report import write_report
-from scalable_agent_v2.report.collect import MANIFEST, command_line, read_manifest
+from scalable_agent_v2.report.collect import command_line, read_manifest
 from scalable_agent_v2.resolve import inspection, resources
 from scalable_agent_v2.resolve.names import file_name
 from scalable_agent_v2.run import costs
 from scalable_agent_v2.settings.config import Config
 from scalable_agent_v2.settings.method_text import method_names
-from scalable_agent_v2.storage.folder import FORMAT, write_json
+from scalable_agent_v2.storage.folder import FORMAT, MANIFEST, write_json
 from scalable_agent_v2.study import processes, tuning
 from scalable_agent_v2.study.builtin import Condition
 from scalable_agent_v2.study.files import FlagReader
@@ -51,7 +54,7 @@ def run_study(
     command = command_line(typed | given.given())
     slots = parallel_runs or processes.default_slots()
     folder = design.root / (file_name(name) or "study")
-    final = _Stage(name, folder, command, shard, slots, dry_run)
+    final = _Stage(name, folder, command, _origin(study, command), shard, slots, dry_run)
     jobs = final.jobs(design)  # With each sweep's first trial: all is checked before any run.
     failures: list[str] = []
     trials: list[dict[str, Any]] = []
@@ -76,6 +79,16 @@ def run_study(
         raise RunError(f"{len(failures)} runs failed. The same command tries them again.{lines}")
 
 
+def _origin(study: str | None, command: str) -> str:
+    """Returns a hash that two commands share if they run one study, with any number of seeds."""
+    file = os.path.realpath(study) if study and os.path.isfile(study) else ""
+    return hashlib.sha256(f"{file} {_without_seeds(command)}".encode()).hexdigest()[:8]
+
+
+def _without_seeds(command: str) -> str:
+    return re.sub(r" --seeds=\d+", "", command, count=1)
+
+
 def _of_tuning(design: Design) -> Design:
     seeds = range(1, design.search.seeds + 1)
     if {*seeds} & {*design.seeds}:
@@ -95,15 +108,35 @@ class _Stage:
     name: str
     folder: Path
     command: str
+    origin: str
     shard: tuple[int, int]
     slots: int
     dry_run: bool
 
     def jobs(self, design: Design) -> list[Job]:
         self._identities = Identities()
-        if (self.folder / MANIFEST).exists():
-            self._identities = read_manifest(self.folder, Identities.from_manifest)
+        for folder in (self.folder, self._own_folder):  # The second, if it exists, wins.
+            if (folder / MANIFEST).exists():
+                self._identities = read_manifest(folder, Identities.from_manifest)
         return list_jobs(design, self._identities)
+
+    @property
+    def _own_folder(self) -> Path:
+        """Where the report goes if `folder` holds that of another study with this name."""
+        return Path(f"{self.folder}-{self.origin}")
+
+    def _folder_for(self, runs: Sequence[dict[str, str]]) -> Path:
+        def may_be_replaced(manifest: dict[str, Any]) -> bool:
+            if all(run in runs for run in manifest["runs"]):  # The new report includes the old.
+                return True
+            if "origin" in manifest:
+                return bool(manifest["origin"] == self.origin)
+            return _without_seeds(manifest["command"]) == _without_seeds(self.command)
+
+        is_taken = (self.folder / MANIFEST).exists() and not read_manifest(
+            self.folder, may_be_replaced
+        )
+        return self._own_folder if is_taken or self._own_folder.exists() else self.folder
 
     def run(
         self, jobs: Sequence[Job], *, needs_all: bool = False, trials: Sequence[Any] = ()
@@ -117,13 +150,14 @@ class _Stage:
         self._announce(own, waiting, distinct)
         if self.dry_run:
             return []
-        self.folder.mkdir(parents=True, exist_ok=True)
         runs = [{"condition": job.condition, "folder": job.folder.path.name} for job in jobs]
-        manifest = {"format": FORMAT, "name": self.name, "command": self.command, "runs": runs}
+        (folder := self._folder_for(runs)).mkdir(parents=True, exist_ok=True)
+        manifest = {"format": FORMAT, "name": self.name, "command": self.command}
+        manifest |= {"origin": self.origin, "runs": runs}
         manifest |= self._identities.for_manifest() | ({"trials": trials} if trials else {})
-        write_json(self.folder / MANIFEST, manifest)
+        write_json(folder / MANIFEST, manifest)
         failures = processes.run_all(waiting, self.slots)
-        write_report(self.folder, aloud=not needs_all)
+        write_report(folder, aloud=not needs_all)
         return failures
 
     def _announce(self, own: Sequence[Job], waiting: Sequence[Job], every: Sequence[Job]) -> None:

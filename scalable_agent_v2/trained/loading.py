@@ -7,13 +7,13 @@ from typing import NamedTuple
 from scalable_agent_v2 import agents
 from scalable_agent_v2.backend import startup
 from scalable_agent_v2.errors import ConfigError
-from scalable_agent_v2.report.collect import MANIFEST, collect
+from scalable_agent_v2.report.collect import collect
 from scalable_agent_v2.resolve.conflicts import refuse_other_agents_flags
 from scalable_agent_v2.resolve.names import default_logdir, tidy_names
 from scalable_agent_v2.resolve.resuming import differences
 from scalable_agent_v2.settings.config import Config
 from scalable_agent_v2.storage import points
-from scalable_agent_v2.storage.folder import RunFolder
+from scalable_agent_v2.storage.folder import MANIFEST, RunFolder
 from scalable_agent_v2.structs import Policy
 
 _MAX_RUNS_LISTED = 20

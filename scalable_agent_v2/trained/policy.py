@@ -48,7 +48,8 @@ def load_policy(
 class TrainedPolicy:
     """Acts as evaluation does. Call `reset` when an episode starts."""
 
-    parameters: np.ndarray  # Behind the last action: logits, a Gaussian's, or DQN's values.
+    # Behind the last action: logits, a Gaussian's, or DQN's values. None before the first.
+    parameters: np.ndarray | None = None
 
     def __init__(self, network: Policy, spec: SharedSpec, task: str, seed: int) -> None:
         from scalable_agent_v2.backend.tracing import trace

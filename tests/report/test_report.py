@@ -63,7 +63,7 @@ def test_the_page_states_its_finding_and_needs_nothing_else(study):
 def test_the_terminal_gets_the_table_the_finding_and_the_notes(study, capsys):
     assert exit_status(["--mode=report", f"--logdir={study}"]) == 0
     said = capsys.readouterr().out
-    assert "8.00 [4.00, 12.00]" in said and "& 75%." in said and "Not started: late" in said
+    assert "8.00 [-1.94, 17.94]" in said and "& 75%." in said and "Not started: late" in said
     assert said.endswith(f"Report: {study / 'report.html'}\n")
 
 
@@ -118,16 +118,32 @@ def test_averages_over_tasks_worked_out_by_hand(tmp_path):
     write_study(tmp_path, {"keeps": [keeps, keeps], "forgets": forgets}, **options)
     results = results_of("study")
     means = {name: tuple(x.mean) for name, x in results.averages["forgets"].items()}
-    assert means["performance"] == pytest.approx((0.6, 0.5, 0.7))
-    assert means["forgetting"] == pytest.approx((0.8, 0.6, 1.0)) == means["success_forgetting"]
-    assert means["success"] == pytest.approx((0.3, 0.2, 0.4))
-    assert results.comparisons[0] == ("keeps", "forgets", "final_return", (0.5, 0.5, 0.5), 2)
+
+    def of_two(mean, distance):
+        """Student's interval for two seeds, each at this distance from their mean."""
+        return pytest.approx((mean, mean - 12.7062 * distance, mean + 12.7062 * distance), 1e-5)
+
+    assert means["performance"] == of_two(0.6, 0.1) and means["success"] == of_two(0.3, 0.1)
+    assert means["forgetting"] == of_two(0.8, 0.2) == means["success_forgetting"]
+    assert results.comparisons[0] == ("keeps", "forgets", "final_return", (0.5, ANY, ANY), 2)
+
+
+def test_a_condition_that_did_not_finish_is_marked_in_every_table(tmp_path):
+    whole, cut = {"a": [0, 4, 4], "b": [0, 0, 4]}, {"a": [0, 9, None], "b": [0, 1, None]}
+    folder = write_study(tmp_path, {"whole": [whole], "crashed": [cut]})
+    for name in ("results", "averages"):
+        table = load_results(folder, name)
+        assert (table.at_the_end == (table.condition == "whole")).all() and len(table) > 1
+    assert load_results(folder, "comparisons").at_the_end.tolist() == [False]
+    assert load_results(folder, "conditions").condition.tolist() == ["whole", "crashed"]
+    for cells in (tables.averages, tables.comparisons):
+        assert str(cells(results_of(folder))).count("(unfinished)") == 1
 
 
 def test_forward_transfer_is_against_separate_training_of_the_same_seed(tmp_path):
     options = {"more": lambda mean: {"success_rate": mean / 10}}
     folder = write_study(tmp_path, {"ours": [{"a": [0, 9, 9], "b": [0, 6, 10]}]}, **options)
-    alone = {"level_name": "b", "frames_per_task": None, "seed": 1}
+    alone = {"level_name": "b", "tasks": ["b"], "frames_per_task": None, "seed": 1}
     write_run(tmp_path / "not-started", {"b": [0, 8]}, **alone, **options)
     manifest = (folder / "study.json").read_text()
     (folder / "study.json").write_text(manifest.replace("late", "SEPARATE"))

@@ -184,8 +184,8 @@ def upgraded_study(version, *edits):
     return {folder: contents(folder) for folder in Path("runs").glob("impala-*")}
 
 
-def configs_of_study(seed):
-    runs = json.loads(Path("runs/games/study.json").read_text())["runs"]
+def configs_of_study(seed, folder="runs/games"):
+    runs = json.loads(Path(folder, "study.json").read_text())["runs"]
     configs = [RunFolder(Path("runs", each["folder"])).read_config() for each in runs]
     return [config for config in configs if config.seed == seed]
 
@@ -222,9 +222,11 @@ def test_a_study_of_format2_keeps_its_runs_and_adds_a_seed_with_their_settings(c
 
     assert "2 runs, 0 of them finished" in said("--learning_rate=0.1", "--dry_run")
     assert "2 runs, 1 of them finished" in said("--conditions=default")
-    (old,), (new,) = map(configs_of_study, (11, 12))
+    (folder,) = Path("runs").glob("games-????????")  # The whole study keeps its own report.
+    (old,), (new,) = (configs_of_study(seed, folder) for seed in (11, 12))
     assert old.changed(seed=12).learning_settings() == new.learning_settings()
     assert (new.hidden_size, new.layer_norm, method_names(new.method)) == (128, False, "modules")
+    assert len(configs_of_study(11)) == 3
     whole = said("--dry_run")
     assert "2 runs, 2 of them finished" in whole and "6 runs, 4 of them finished" in whole
     assert done == {folder: contents(folder) for folder in done}

@@ -163,3 +163,37 @@ def test_a_given_method_joins_a_comparison_or_has_its_replay_varied():
     assert [method_names(job.config.method) for job in found] == ["none", *[f"{OWN},agem"] * 3]
     found = jobs("capacity", tasks=PAIR, total_environment_frames=10**6)[:3]
     assert [job.plan.replay.replay_capacity_frames for job in found] == [500_000, 50_000, 5000]
+
+
+def test_the_references_of_a_study_file_are_specialists_and_simultaneous_training():
+    tasks = 'tasks = {goal = "tests.worlds:Match", maze = "tests.worlds:Match(variant=1)"}'
+    conditions = "[conditions.Separate]\ndiscounting = 0.5\n[conditions.simultaneous]\n[ours]"
+    Path("mine.toml").write_text(f"{tasks}\n{conditions}")
+    listed = list_jobs(design_of(read_study(Path("mine.toml")), Config(), seeds=1), Identities())
+    assert [(x.condition, x.config.level_name, x.config.discounting) for x in listed] == [
+        ("Separate", "goal", 0.5),
+        ("Separate", "maze", 0.5),
+        ("simultaneous", "simultaneous", 0.99),
+        ("ours", "sequential", 0.99),
+    ]
+
+
+def test_a_report_is_replaced_only_by_its_own_study_or_by_one_that_includes_it(monkeypatch):
+    monkeypatch.setattr("scalable_agent_v2.study.processes.run_all", lambda *_: [])
+    reported = []
+    monkeypatch.setattr(
+        "scalable_agent_v2.study.runner.write_report", lambda x, **_: reported.append(x.name)
+    )
+    for folder, discount in (("one", 0.5), ("two", 0.9)):
+        Path(folder).mkdir()
+        text = f'tasks = ["{PAIR[0]}"]\ndiscounting = {discount}\n[a]\n[b]\nhidden_layers = 1'
+        Path(folder, "study.toml").write_text(text)
+    one, two = "--study=one/study.toml", "--study=two/study.toml"
+    commands = [one, "--conditions=a"], [one], [two], [one, "--hidden_size=9"], [one, "--seeds=1"]
+    for flags in (*commands, [two, "--seeds=4"]):
+        assert exit_status(flags) == 0
+    part, whole, other, wider, fewer_seeds, other_again = reported
+    assert part == whole == fewer_seeds == "study" and other == other_again
+    assert len({whole, other, wider}) == 3
+    assert exit_status([f"--level_name={PAIR[0]}", "--logdir=runs/study"]) == 2
+    assert [path.name for path in Path("runs/study").iterdir()] == ["study.json"]

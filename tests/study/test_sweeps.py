@@ -113,7 +113,9 @@ def test_a_random_search_keeps_to_its_ranges_and_grows_with_its_budget():
 
 
 def test_a_condition_may_include_a_preset_and_be_named_sweep():
-    ((name, flags),) = design('[sweep]\nflagfile = "paper_clear"\ndiscounting = 0.25').conditions
+    ((name, flags),) = design(
+        '[conditions.sweep]\nflagfile = "paper_clear"\ndiscounting = 0.25'
+    ).conditions
     assert (name, flags["method"], flags["discounting"]) == ("sweep", "clear", 0.25)
 
 
@@ -127,6 +129,9 @@ def test_a_condition_may_include_a_preset_and_be_named_sweep():
         ('[a]\nlevel_name = ["CartPole-v1", "Acrobot-v1"]', "", "a condition for each"),
         ("[a]\ncost = [1, 2]", "", "A method's setting goes in its text"),
         ("[a]\n[sweep]\nbudget = 2\nlearning_rate = [1]", "", "go in a condition"),
+        ("[a]\n[sweep]\nlearning_rate = [1, 2]", "", "go in a condition"),
+        ("[condition.none]\nmethod = 'none'", "", "a line [conditions.NAME]"),
+        ("[[conditions]]\nmethod = 'none'", "", "a line [conditions.NAME]"),
         ("[a]\n[sweep]\nshare = 50", "", "share is 50; give a number above 0, up to 1"),
         ("[a]\nlearning_rate = [1, 2]", "--seed=3", "--seed=4 or higher"),
         ("[a]\nlearning_rate = [1, 2]", "--evaluations_per_phase=0", "goes by evaluation"),
