@@ -29,7 +29,12 @@ class Workload(NamedTuple):
 
 def breakout(batch_size: int) -> dict[str, Any]:
     """The learner is one that the peer has too."""
-    learner = {"activation": "relu", "layer_norm": False, "batch_size": batch_size}
+    learner = {
+        "activation": "relu",
+        "layer_norm": False,
+        "filters_scale": 1,
+        "batch_size": batch_size,
+    }
     learner |= {"optimizer": "adam", "discounting": 0.97, "entropy_cost": 0.01}
     learner |= {"policy_average": 0, "relative_losses": False, "boredom_noise": 0}
     actors = {"num_actors": 2, "environments_per_actor": batch_size}

@@ -51,7 +51,10 @@ def refuse_unused(given: Config, config: Config, spec: SharedSpec) -> None:
             ":" not in config.torso or has_second_torso,
             "a built-in --torso",
         ),
-        "filters_scale": (config.torso in _SMALLEST_IMAGE_SIDE, "a built-in --torso for images"),
+        "filters_scale": (
+            config.torso in _SMALLEST_IMAGE_SIDE or given.filters_scale == 1,
+            "a built-in --torso for images",
+        ),
         "vector_hidden_size": (has_second_torso, "a task that shows both images and vectors"),
         "decay momentum": (config.optimizer == "rmsprop", "--optimizer=rmsprop"),
         "muon_step muon_weight_decay muon_matrices": (

@@ -55,6 +55,7 @@ def fill_in(config: Config, kind: str, spec: SharedSpec) -> Config:
     if config.torso in (None, "auto"):
         config = config.changed(torso=torso)
     defaults = _with_torso(defaults, config, spec)
+    defaults |= presets.BY_PART.get(f"{config.agent} {kind} {config.torso}", {})
     defaults = _with_schedule(defaults, config, cycles)
     is_of_a_list = config.level_name in ("sequential", "simultaneous") or config.shared_tasks
     if is_of_a_list:
@@ -62,6 +63,7 @@ def fill_in(config: Config, kind: str, spec: SharedSpec) -> Config:
     config = config.with_defaults(defaults)
 
     later = dict(presets.OPTIMIZERS[config.optimizer])
+    later |= presets.BY_PART.get(f"{config.agent} {kind} {config.optimizer}", {})
     if kind_of_spaces(spec) == "images":
         later |= presets.FOR_IMAGES
     if any(map(is_normalizable, spec.inputs)):
@@ -119,6 +121,7 @@ def defaults_of(name: str) -> dict[str, Any]:
     usual |= presets.FOR_MUON_ON_WIDE_ENDS
     tables = {"": usual | presets.FOR_ONE_TASK | {"torso": "auto"}} | presets.BY_KIND
     tables |= presets.BY_AGENT | presets.OPTIMIZERS | presets.BY_REPLAY | presets.BY_TORSO
+    tables |= presets.BY_PART
     tables["a list of tasks"] = presets.FOR_A_LIST
     tables |= {f"{case}, on a list": own for case, own in presets.FOR_A_LIST_BY_AGENT.items()}
     names = (name, "environments") if name == "environments_per_actor" else (name,)

@@ -357,6 +357,11 @@ BY_AGENT: dict[str, dict[str, Any]] = {
         "updates_per_step": 0.5,
     },
 }
+# On top of BY_TORSO and OPTIMIZERS: by agent, kind, and the run's torso or optimizer.
+BY_PART: dict[str, dict[str, Any]] = {
+    "impala minatar small": {"filters_scale": 2.0},
+    "impala minatar muon": {"muon_step": 0.2},
+}
 BY_REPLAY: dict[str, dict[str, Any]] = {  # The exponents are Schaul et al.'s.
     "proportional": {"priority_exponent": 0.6, "importance_exponent": 0.4},
     "rank": {"priority_exponent": 0.7, "importance_exponent": 0.5},

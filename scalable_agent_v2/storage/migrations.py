@@ -24,13 +24,18 @@ FORMAT1_GROUPS = {
 }
 # By format, the defaults that it had for some tasks, where today's differ. None is no value.
 # A study uses them to recognise a stored run as that of a condition which leaves these flags out.
-_OF_FORMAT2: dict[str, tuple[Any, ...]] = {"layer_norm": (False,), "policy_average": (0.0,)}
+_OF_FORMAT2: dict[str, tuple[Any, ...]] = {
+    "layer_norm": (False,),
+    "filters_scale": (1.0,),
+    "policy_average": (0.0,),
+    "muon_step": (0.35,),
+}
 FORMER_DEFAULTS: dict[int, dict[str, tuple[Any, ...]]] = {
     2: _OF_FORMAT2,
     1: _OF_FORMAT2
     | {
         "optimizer": ("adam",),
-        "muon_step": (None,),
+        "muon_step": (None, 0.35),
         "muon_weight_decay": (None,),
         "muon_matrices": (None, "wide"),
         "relative_losses": (False,),
