@@ -55,7 +55,7 @@ AGENTS = {
 PEERS_BEST_BATCH = 1024  # Of the workloads MinAtar-peer-N, which run only if they are named.
 WORKLOADS = {
     "default": Workload({}, is_whole_run=True),
-    "default-peer": Workload({}, "f70694e", is_whole_run=True),
+    "default-peer": Workload({}, "e85715f", is_whole_run=True),
     # Short phases, so that ten seconds see all three games.
     "default-loop": Workload({"level_name": "sequential", "frames_per_task": 40_000}),
     "Pong": Workload(PONG | FLOAT32),
