@@ -1,6 +1,7 @@
 """Recycling dormant neurons (Sokar et al. 2023). Activity is that of one update's batch.
 
 It leaves alone your own torsos, text, the LSTM, and the convolutions of `deep`.
+With layer norm a new unit moves its layer's mean and deviation, so the outputs change a little.
 """
 
 from __future__ import annotations

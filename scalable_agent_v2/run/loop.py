@@ -130,10 +130,10 @@ class _Loop:
         self._last_row = self._last_save = states.restore(plan, self._items, hosts, self._hardware)
         self.frames, seconds = self._last_save
         self._saved_frames = max(plan.folder.saved_frames(), default=None)
-        if self.frames:
-            print(f"Going on from frame {self.frames:,}.", flush=True)
         self._log = RunLog(plan.folder, self.frames, self._pass_on)
         resources.callback(self._log.close)
+        if self.frames:
+            print(f"Going on from frame {self.frames:,}.", flush=True)
         self._evaluations = Evaluations(plan, self._log, stop)
         resources.callback(self._evaluations.close)
         self._display = ProgressDisplay(plan.schedule, self.frames, stop)

@@ -11,7 +11,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from scalable_agent_v2.settings.calls import Call
-from scalable_agent_v2.settings.method_text import write_methods
+from scalable_agent_v2.settings.method_text import read_methods, write_methods
 
 Settings = dict[str, Any]
 
@@ -115,6 +115,16 @@ def _method_of_format1(flags: Mapping[str, Any]) -> str:
     if flags.get("ewc_cost"):
         calls.append(call("ewc", "ewc_cost", "ewc_decay"))
     return write_methods(calls)
+
+
+def with_todays_method_defaults(method: str) -> str:
+    """Returns the text that the same --method would be stored as today."""
+    return write_methods(
+        Call(name, {**settings, "tau": None})
+        if (name, settings.get("tau")) == ("modules", 0.01)
+        else Call(name, settings)
+        for name, settings in read_methods(method)
+    )
 
 
 def upgraded_manifest(manifest: Settings) -> Settings:

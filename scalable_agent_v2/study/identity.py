@@ -73,6 +73,8 @@ class Identities:
             changed = {x for x in former if stored.get(x) in former[x]} - given.given().keys()
             if condition in run.conditions and given.method is None:
                 changed |= {"method", "num_modules"}
+            if migrations.with_todays_method_defaults(stored["method"]) == today["method"]:
+                changed.add("method")
             if run.format == 1:  # Its specialists did not share the sequence's network.
                 changed.add("shared_tasks")
             if all(stored.get(x) == today.get(x) for x in (stored | today).keys() - changed):

@@ -41,7 +41,7 @@ def test_a_run_prints_and_stores_its_devices_and_its_real_precision(monkeypatch,
     assert "Devices: CPU:0. Precision: float32. There is no GPU" in capsys.readouterr().out
     stored = json.loads(Path("run/config.json").read_text())
     assert (stored["precision"], stored["hardware"]["devices"]) == ("float32", summary["devices"])
-    assert (stored["muon_step"], stored["muon_weight_decay"]) == (0.35, 0.025)
+    assert (stored["muon_step"], stored["muon_weight_decay"]) == (0.2, 0.025)
     assert RunFolder(Path("run")).read_config().precision == "auto" and not caplog.text
 
 

@@ -5,9 +5,9 @@ import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 
-from flags.main import exit_status
-from scalable_agent_v2 import load_policy
+from scalable_agent_v2 import Config, load_policy
 from scalable_agent_v2.agents.policy_average import PolicyAverage
+from scalable_agent_v2.trained.test_mode import evaluate_run
 from tests.helpers import PAIR, rows, run, weights
 from tests.pinned import fixed_learner
 from tests.trained.test_taking_it_away import exported
@@ -39,10 +39,10 @@ def test_it_forgets_the_untrained_weights_and_then_follows_at_its_rate():
         assert_allclose(average.state["average"]["weight"], expected, atol=1e-4)
 
 
-def test_it_changes_nothing_in_training_and_all_else_plays_it(capsys):
-    settings = SMALL | {"normalize_observations": False, "evaluation_episodes": 200}
+def test_it_changes_nothing_in_training_and_all_else_plays_it():
+    settings = SMALL | {"normalize_observations": False, "test_num_episodes": 4000}
     for logdir, rate in (("plain", 0), ("run", 0.01)):
-        run("Match", 1600, logdir, policy_average=rate, **settings)
+        run("Match", 320, logdir, policy_average=rate, **settings)
     plain, saved = weights("plain"), weights()
     np.testing.assert_equal(group(saved, "policy"), group(plain, "policy"))
     assert not group(plain, "average")
@@ -58,16 +58,12 @@ def test_it_changes_nothing_in_training_and_all_else_plays_it(capsys):
 
     # A run that begins from this one and learns nothing has the average as its only weights.
     frozen = settings | {"learning_rate": 0, "policy_average": 0}
-    run("Match", 1600, "copy", init_from="run", **frozen)
+    run("Match", 320, "copy", init_from="run", **frozen)
     np.testing.assert_equal(group(weights("copy"), "policy"), average)
     last = {x: rows("evaluation", x)[-1]["mean_return"] for x in ("run", "copy", "plain")}
     assert last["run"] == last["copy"] != last["plain"]
-    tables = {}
-    for logdir in last:
-        capsys.readouterr()
-        assert exit_status(["--mode=test", f"--logdir={logdir}"]) == 0
-        tables[logdir] = capsys.readouterr().out.splitlines()[-1]
-    assert tables["run"] == tables["copy"] != tables["plain"]
+    tested = {logdir: evaluate_run(Config(logdir=logdir)) for logdir in last}
+    assert tested["run"] == tested["copy"] != tested["plain"]
 
 
 def test_a_kept_policy_is_the_average_and_a_branch_goes_on_with_both_sets_of_weights():

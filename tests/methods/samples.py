@@ -157,7 +157,7 @@ class Misspelt(Method):  # here
         return {}
 
 
-class DrawsItself(Clear):
+class DrawsItself(Clear):  # here
     def sample(self, count):
         return range(count)
 

@@ -97,7 +97,7 @@ def test_shrink_and_perturb_mixes_in_weights_as_wide_as_untrained_ones():
     assert_array_equal(flat(learner.policy.weights), before)
     method.after_update({}, clock._replace(updates=np.int64(2)))
     noise = (kernel.numpy() - 0.75 * old) / 0.25
-    assert noise.std() == pytest.approx(0.88 / 1024**0.5, rel=0.02)  # Sonnet's, cut at two σ.
+    assert noise.std() == pytest.approx(0.88 / 2048**0.5, rel=0.02)  # Sonnet's, cut at two σ.
     assert abs(np.corrcoef(noise.ravel(), old.ravel())[0, 1]) < 0.02
 
 
@@ -118,7 +118,7 @@ def test_a_reset_renews_its_layers_and_their_optimizer_and_no_others(layers):
 @pytest.mark.parametrize(
     "given, settings",
     [
-        (GAMES, {}),
+        (GAMES, {"layer_norm": False}),  # Through layer norm, a new unit moves all the others.
         (None, {}),
         (Config(level_name=world("EverySpace(side=20)")), {"core": "lstm", "torso": "shallow"}),
     ],

@@ -95,7 +95,7 @@ def test_any_study_file_is_read_or_refused():
 def test_what_a_run_prints_reads_back_as_the_same_settings(given, capsys):
     plan = resolve(config := Config(**given))
     display.show_settings(plan.config)
-    display.show_method(plan.config.method, plan.told, config)
+    display.show_method(plan.config.method, plan.told)
     printed = capsys.readouterr().out.partition("It is told")[0]
     flags = [word for word in shlex.split(printed) if word.startswith("--")]
     assert resolve(parse(flags)[1]).config == plan.config

@@ -214,7 +214,8 @@ def test_a_study_of_format1_keeps_its_runs_and_their_learners(capsys):
 
 
 def test_a_study_of_format2_keeps_its_runs_and_adds_a_seed_with_their_settings(capsys):
-    done = upgraded_study(2, ('"ewc"\newc_cost = 3', '"ewc(cost=3)"'))
+    of_modules = "num_modules", 'method = "modules"\nnum_modules'
+    done = upgraded_study(2, ('"ewc"\newc_cost = 3', '"ewc(cost=3)"'), of_modules)
 
     def said(*flags):
         assert exit_status(["--study=games.toml", "--seeds=2", *flags]) == 0

@@ -91,7 +91,7 @@ def test_a_grid_has_every_combination_of_flags_and_settings():
         method = "clear,{OWN}(cost=[1, 2])"
     """
     assert values(text) == {
-        "plain": [f"discounting=0.25 learning_rate={rate}" for rate in (0.001, 0.01)],
+        "plain": [f"learning_rate={rate} discounting=0.25" for rate in (0.001, 0.01)],
         "own": [f"discounting=0.25 PullToStart.cost={cost}" for cost in (1, 2)],
     }
     assert "plain" not in values(
