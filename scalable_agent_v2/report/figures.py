@@ -188,7 +188,7 @@ def _stretch(results: Results, condition: str, frames: np.ndarray, longest: int)
 def _band(axes: Axes, frames: np.ndarray, found: estimates.Interval, index: int) -> Any:
     look: Any = canvas.look(index) | {"marker": "o" if len(frames) == 1 else None, "linewidth": 1.2}
     # The lines alone set the scale. With few seeds a band may be many times their height.
-    band = PolyCollection([], color=look["color"], alpha=0.12, linewidth=0)
+    band = PolyCollection([], color=look["color"], alpha=0.06, linewidth=0)
     low, high = (np.where(np.isnan(end), found.value, end) for end in (found.low, found.high))
     band.set_verts([np.c_[np.r_[frames, frames[::-1]], np.r_[low, high[::-1]]]])
     axes.add_collection(band, autolim=False)
