@@ -38,7 +38,8 @@ def by_task_and_seed(tasks: Sequence[Mapping[int, Any]]) -> np.ndarray:
     """Takes each task's values by seed. Returns [..., tasks, seeds], with NaN where one lacks."""
     seeds = sorted({seed for own in tasks for seed in own})
     absent = np.nan * np.asarray(next(iter(tasks[0].values())), float)
-    return np.moveaxis([[own.get(x, absent) for x in seeds] for own in tasks], (0, 1), (-2, -1))
+    table = np.array([[own.get(seed, absent) for seed in seeds] for own in tasks], float)
+    return np.moveaxis(table, (0, 1), (-2, -1))
 
 
 def estimate_each(samples: Sequence[Sequence[float]]) -> list[Estimate]:

@@ -93,7 +93,7 @@ def test_any_study_file_is_read_or_refused():
     ],
 )
 def test_what_a_run_prints_reads_back_as_the_same_settings(given, capsys):
-    plan = resolve(config := Config(**given))
+    plan = resolve(Config(**given))
     display.show_settings(plan.config)
     display.show_method(plan.config.method, plan.told)
     printed = capsys.readouterr().out.partition("It is told")[0]
