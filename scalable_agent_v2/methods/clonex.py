@@ -11,6 +11,7 @@ from scalable_agent_v2.lazy import tf
 from scalable_agent_v2.methods.protocol import Learner, Statistics, Terms, setting
 from scalable_agent_v2.methods.replay import Replay
 from scalable_agent_v2.structs import Batch, Clock, Predictions
+from scalable_agent_v2.target_updates import update_target_variables
 
 _LONGEST_TRIAL = 16  # Updates for each head. Together they take at most a quarter of a phase.
 
@@ -53,8 +54,7 @@ class Clonex(Replay):
         self.updates.assign_add(1)
 
     def end_phase(self, clock: Clock) -> None:
-        for old, weight in zip(self.old.weights, self.learner.weights, strict=True):
-            old.assign(weight)
+        update_target_variables(self.old.weights, self.learner.weights)
         for variable in (self.updates, self.rewards):
             variable.assign(tf.zeros_like(variable))
 

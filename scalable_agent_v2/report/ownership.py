@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import itertools
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from scalable_agent_v2.storage.folder import write_atomically, write_json
@@ -15,7 +15,7 @@ _LEDGER = ".report-files.json"  # For each file that we wrote, the hashes that i
 
 def write_files(folder: Path, files: Mapping[str, bytes]) -> Path:
     """Returns where they went: `folder`, or report/ in it if a file of the user's is in the way."""
-    place = next(x for x in _places(folder) if all(_is_free(x, name) for name in files))
+    place = next(x for x in _places(folder) if _may_write(x, files))
     ledger = _ledger(place)
     # The ledger comes first and lists both versions, so that a kill leaves no file disowned.
     for name, content in files.items():
@@ -31,7 +31,7 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> Path:
 
 def page_in(folder: Path) -> Path:
     """Returns where a report of the page alone lies, or would go."""
-    return next(x for x in _places(folder) if _is_free(x, PAGE)) / PAGE
+    return next(x for x in _places(folder) if _may_write(x, [PAGE])) / PAGE
 
 
 def _places(folder: Path) -> Iterator[Path]:
@@ -39,11 +39,16 @@ def _places(folder: Path) -> Iterator[Path]:
     yield from (folder / f"report-{number}" for number in itertools.count(2))
 
 
-def _is_free(folder: Path, name: str) -> bool:
-    path = folder / name
-    if not path.exists():
-        return not any(parent.is_file() for parent in (path.parent, folder))
-    return path.is_file() and _digest(path.read_bytes()) in _ledger(folder).get(name, ())
+def _may_write(folder: Path, names: Iterable[str]) -> bool:
+    ledger = _ledger(folder)
+
+    def is_free(name: str) -> bool:
+        path = folder / name
+        if not path.exists():
+            return not any(parent.is_file() for parent in (path.parent, folder))
+        return path.is_file() and _digest(path.read_bytes()) in ledger.get(name, ())
+
+    return all(map(is_free, names))
 
 
 def _ledger(folder: Path) -> dict[str, list[str]]:

@@ -23,8 +23,9 @@ _log = logging.getLogger(__name__)
 
 def write(collection: Collection, folder: Path, *, page_only: bool, aloud: bool) -> Path:
     results = Results(collection)
-    texts = {} if page_only else dict(tables.csv_files(results))
-    texts |= {} if page_only else {"results.tex": latex.as_latex(results)}
+    texts: dict[str, str] = {}
+    if not page_only:
+        texts = dict(tables.csv_files(results)) | {"results.tex": latex.as_latex(results)}
     pictures, figure_files = _pictures(results, () if page_only else ("pdf", "png"))
     measured = {
         _AVERAGES: tables.averages(results) if len(collection.tasks) > 1 else [],
