@@ -17,7 +17,10 @@ py_library(
 py_library(
     name = "library",
     srcs = glob(["scalable_agent_v2/**/*.py"]),
-    data = ["scalable_agent_v2/networks/fused.cc", "scalable_agent_v2/report/page.html"],
+    data = glob(["scalable_agent_v2/presets/*"]) + [
+        "scalable_agent_v2/networks/fused.cc",
+        "scalable_agent_v2/report/page.html",
+    ],
     deps = [":batching"],
 )
 

@@ -20,7 +20,8 @@ from tabulate import tabulate
 
 from scalable_agent_v2 import Config
 from scalable_agent_v2.backend import startup
-from scalable_agent_v2.resolve.plans import Plan, make_plan
+from scalable_agent_v2.plan import Plan
+from scalable_agent_v2.resolve.plans import make_plan
 
 SECONDS = 15
 SLEEPER = {
@@ -37,44 +38,21 @@ TASKS = {
 
 
 def learning(plan: Plan) -> Iterator[int]:
-    from scalable_agent_v2.agents.impala import make_agent, make_policy
+    from scalable_agent_v2.training.trainer import make_trainer
 
-    agent = make_agent(plan, make_policy(plan.config, plan.spec), threading.Event())
+    agent = make_trainer(plan, plan.make_policy(), threading.Event())
     with contextlib.closing(agent.train(0)) as steps:
         yield from (progress.frames for progress in steps)
 
 
 def all_but_the_update(plan: Plan) -> Iterator[int]:
     """Receives, stores, mixes and decodes unrolls, and answers each with new weights."""
-    from scalable_agent_v2.agents.impala.actor import ActingNetwork, unroll_codec
-    from scalable_agent_v2.agents.impala.agent import in_batches
-    from scalable_agent_v2.agents.impala.mixer import Memory, Mixer
-    from scalable_agent_v2.agents.impala.remote_actors import RemoteActors
-    from scalable_agent_v2.cluster.layout import Host
-    from scalable_agent_v2.replay.reservoir import Reservoir
+    from scalable_agent_v2.training.trainer import make_trainer
 
-    acting = ActingNetwork(plan)
-    codec = unroll_codec(plan, acting.policy)
-    with (
-        contextlib.closing(RemoteActors(plan, acting, threading.Event())) as actors,
-        contextlib.closing(Reservoir(plan.folder.replay, 10**6, 0)) as reservoir,
-        contextlib.closing(
-            Mixer(
-                codec,
-                Memory(reservoir, 0.5),
-                batch_size=plan.config.batch_size,
-                seed=1,
-                host=Host(),
-            )
-        ) as mixer,
-    ):
-        for update, (fresh, _) in enumerate(
-            in_batches(actors.deliveries(0), plan.config.batch_size)
-        ):
-            mixer.put(update, fresh)
-            mixer.get()
-            acting.version += 1
-            yield int(fresh.frames.sum())
+    trainer = make_trainer(plan, plan.make_policy(), threading.Event())
+    trainer._learn = lambda *_: {}
+    with contextlib.closing(trainer), contextlib.closing(trainer.train(0)) as steps:
+        yield from (progress.frames for progress in steps)
 
 
 def measure(learner: Callable[[Plan], Iterator[int]], hosts: int, **settings: Any) -> np.ndarray:

@@ -15,7 +15,7 @@ import numpy as np
 import psutil
 from tabulate import tabulate
 
-from scalable_agent_v2 import Config, agents
+from scalable_agent_v2 import Config
 from scalable_agent_v2.backend import startup
 from scalable_agent_v2.methods.loading import BUILT_IN
 from scalable_agent_v2.resolve.plans import make_plan
@@ -31,13 +31,15 @@ def cpu_seconds() -> float:
 def main() -> None:
     methods = "none", *(sys.argv[1:] or BUILT_IN)
     startup.start_tensorflow(parallel_ops=len(methods) + 4)
-    impala, runs = agents.module_of("impala"), {}
+    from scalable_agent_v2.training.trainer import make_trainer
+
+    runs = {}
     with contextlib.ExitStack() as stack:
         for method in methods:
             folder = stack.enter_context(tempfile.TemporaryDirectory())
             plan = make_plan(Config(tasks=TASKS, method=method, logdir=folder))
-            policy = impala.make_policy(plan.config, plan.spec)
-            stack.callback((agent := impala.make_agent(plan, policy, threading.Event())).close)
+            policy = plan.make_policy()
+            stack.callback((agent := make_trainer(plan, policy, threading.Event())).close)
             runs[method] = stack.enter_context(contextlib.closing(agent.train(0)))
             next(runs[method])
         costs: dict[str, list[float]] = {method: [] for method in methods}

@@ -26,13 +26,15 @@ NETWORKS = {
 def write_network(name: str, folder: Path) -> None:
     import tensorflow as tf
 
-    from scalable_agent_v2.agents.learner import Learner
-    from scalable_agent_v2.benchmark.agreement import played_batches
-    from scalable_agent_v2.networks.actor_critic import ActorCritic
+    from scalable_agent_v2.learning.learner import Learner
+    from scalable_agent_v2.machine.agreement import played_batches
 
     plan = resolve(NETWORKS[name].changed(precision="float32"))
-    policy = ActorCritic(plan.config, plan.spec)
-    learner, batch = Learner(plan, policy), played_batches(plan, policy)[-1]
+    policy = plan.make_policy()
+    learner, batch = (
+        Learner(plan.agent, policy, plan.methods, plan.learner),
+        played_batches(plan, policy)[-1],
+    )
     state, steps, _ = batch.unrolls
     step, (length, size) = (
         tf.nest.map_structure(lambda x: x[0], steps),
@@ -47,7 +49,7 @@ def write_network(name: str, folder: Path) -> None:
 
     held = [*policy.variables, *tf.nest.flatten(learner.state)]
     _write(folder / f"{name}-inference", lambda *x: policy.infer(*x)[:2], (step, state), held, size)
-    inputs = batch, np.float32(plan.config.learning_rate), learner.clock_at(0, 0, 1)
+    inputs = batch, np.float32(plan.config.learning_rate), plan.clock_at(0, 0, 1)
     _write(folder / f"{name}-update", update, inputs, held, length * size)
 
 

@@ -7,7 +7,7 @@ import textwrap
 from scalable_agent_v2.methods.fields import settings_of
 from scalable_agent_v2.methods.loading import BUILT_IN, needs_of
 from scalable_agent_v2.methods.protocol import name_of
-from scalable_agent_v2.resolve.defaults import defaults_of
+from scalable_agent_v2.resolve.presets import defaults_by_case
 from scalable_agent_v2.settings.config import METHOD, as_typed
 
 from .definitions import ALL_FIELDS, MAIN
@@ -45,7 +45,7 @@ def _methods() -> list[str]:
 
 def _defaults(name: str) -> str:
     cases: dict[str, list[str]] = {}
-    for case, value in defaults_of(name).items():
+    for case, value in defaults_by_case(name):
         cases.setdefault(f"{value:,}" if type(value) is int else as_typed(value), []).append(case)
     parts = (x if "" in own else f"{x} for {', '.join(own)}" for x, own in cases.items())
     return f" Default: {'; '.join(parts)}." if cases else ""

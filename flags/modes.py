@@ -49,11 +49,11 @@ def _run(command: Command, config: Config) -> None:
 
         print(f"SavedModel: {export_policy(config, command.export_path)}")
     elif command.mode == "benchmark":
-        from scalable_agent_v2.benchmark.ceiling import benchmark
+        from scalable_agent_v2.machine.ceiling import benchmark
 
         benchmark(config, command.benchmark_seconds or 20)
     elif command.mode == "check":
-        from scalable_agent_v2.benchmark.check import check
+        from scalable_agent_v2.machine.check import check
 
         check(config)
     elif command.mode == "report":

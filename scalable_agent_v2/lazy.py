@@ -1,4 +1,8 @@
-"""`tf`, imported at its first use, so that --help can list the built-in methods without it."""
+"""`tf` and `tfd`, imported at their first use.
+
+Methods and agents take them from here, so that --help and the checks of a command line need not
+wait for TensorFlow.
+"""
 
 import contextlib
 import importlib
@@ -7,19 +11,24 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 
-class _TensorFlow:
+class _LazyModule:
+    def __init__(self, name: str) -> None:
+        self._name = name
+
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):  # Tools that inspect a module ask for these.
+        if name.startswith("_"):  # Tools that inspect a module ask for these.
             raise AttributeError(name)
-        return getattr(importlib.import_module("tensorflow"), name)
+        return getattr(importlib.import_module(self._name), name)
 
 
 if TYPE_CHECKING:
     import tensorflow as tf
+    from tensorflow_probability import distributions as tfd
 else:
-    tf = _TensorFlow()
+    tf = _LazyModule("tensorflow")
+    tfd = _LazyModule("tensorflow_probability.python.distributions")
 
-__all__ = ["tf"]
+__all__ = ["tf", "tfd"]
 
 
 @contextlib.contextmanager

@@ -1,8 +1,8 @@
 """The losses of IMPALA (Espeholt et al. 2018) as sums, and the rewards that they learn from."""
 
-import tensorflow as tf
-from tensorflow_probability import distributions as tfd
+from __future__ import annotations
 
+from scalable_agent_v2.lazy import tf, tfd
 from scalable_agent_v2.structs import StepOutput
 
 

@@ -1,19 +1,30 @@
 """The data that passes between environments, agents and the run loop."""
 
-from collections.abc import Callable, Generator, Mapping, Sequence
-from contextlib import AbstractContextManager
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
+
+import numpy as np
 
 from scalable_agent_v2.lazy import tf
 
 Items = Mapping[str, Mapping[str, Any]]  # Groups of named variables, as a checkpoint holds them.
 SUCCESS = "success_rate"
-HEADS = ("policy_head/", "baseline_head/")  # How the names of their weights begin.
-MODULES = "modules"  # How the names of their variables begin.
+POLICY_HEADS = ("policy_head/", "head/")  # How the names of their weights begin.
+HEADS = (*POLICY_HEADS, "baseline_head/")
 AVERAGE = "average"  # The checkpoint's group for --policy_average, with the weights' own names.
 OPTIMIZER_OF = "optimizer_of_"  # Before a method's group, it names that of its own weights' slots.
+OPTIMIZER_RESETS = "optimizer_resets"  # The group for `Optimizer.reset_state`.
+Terms = dict[str, Any]  # Named tensors: the terms of a loss, or what is logged.
 Array = Any  # A NumPy array or a tensor, depending on the side of the graph.
+
+
+def prefixed(prefix: str, variables: Mapping[str, Any]) -> dict[str, Any]:
+    return {f"{prefix}/{name}": variable for name, variable in variables.items()}
+
+
+def stateless_seed(*stream: int) -> np.ndarray:
+    """Returns a seed for TensorFlow's stateless ops, with room to count steps onto it."""
+    return np.random.default_rng(list(stream)).integers(2**30, size=2, dtype=np.int32)
 
 
 class StepOutput(NamedTuple):
@@ -44,50 +55,98 @@ class ActorOutput(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """What one update learns from: B unrolls of T steps. The replayed ones come last."""
+    """What one update learns from: B unrolls of T steps. The replayed ones come last.
+
+    An off-policy agent's transitions are unrolls of one step.
+    """
 
     unrolls: ActorOutput
     ages: Array  # [B] updates since a replayed unroll was fresh; -1 for a fresh one.
     cloning_target: Array  # [T, B, P] the policy that acted, without its exploration noise.
     seeds: Array  # [B, 2] for stateless random ops, so that no row depends on its device.
+    stored: Mapping[str, Array] = {}  # [T, B, ...] what `Method.stored_fields` gave each row.
+    draw_odds: Array = ()  # [B] a replayed row's chance of being drawn, over a uniform draw's.
+    past: Any = ()  # A `Batch` of earlier phases, for a method with a `past_batch_size`.
 
     @property
     def is_replayed(self) -> Array:
         """[B], 1.0 or 0.0."""
         return tf.cast(self.ages >= 0, tf.float32)
 
+    @property
+    def has_action(self) -> Array:
+        """[T, B]. It is false at an episode's last observation, which is a step without loss."""
+        return ~self.unrolls.env_outputs.is_last[:-1]
+
     def select(self, rows: slice) -> "Batch":
-        return self._with_rows(lambda field, axis: field[:, rows] if axis else field[rows])
+        return self._map_rows(lambda axis, field: field[:, rows] if axis else field[rows])
 
     def take(self, rows: Array) -> "Batch":
         """As `select`, for a tensor of indices."""
-        return self._with_rows(lambda field, axis: tf.gather(field, rows, axis=axis))
+        return self._map_rows(lambda axis, field: tf.gather(field, rows, axis=axis))
 
-    def _with_rows(self, pick: Callable[[Array, int], Array]) -> "Batch":
-        state, *by_time = self.unrolls
-        steps, acted = tf.nest.map_structure(lambda field: pick(field, 1), by_time)
-        unrolls = ActorOutput(tuple(pick(part, 0) for part in state), steps, acted)
-        return Batch(unrolls, pick(self.ages, 0), pick(self.cloning_target, 1), pick(self.seeds, 0))
+    def followed_by(self, other: "Batch") -> "Batch":
+        return self._map_rows(lambda axis, *fields: tf.concat(fields, axis), other)
+
+    def with_past(self, size: int) -> "Batch":
+        """Moves its last `size` rows into `past`."""
+        if not size:
+            return self
+        return self.select(slice(-size))._replace(past=self.select(slice(-size, None)))
+
+    def _map_rows(self, function: Callable[..., Array], *others: "Batch") -> "Batch":
+        """Calls `function` with the axis of each field's rows, and that field of each batch."""
+        by_row, by_time = (
+            tf.nest.map_structure(lambda *fields, axis=axis: function(axis, *fields), *parts)
+            for axis, parts in enumerate(zip(*(x._parts() for x in (self, *others)), strict=True))
+        )
+        (state, ages, seeds, odds), (steps, acted, target, stored) = by_row, by_time
+        return Batch(ActorOutput(state, steps, acted), ages, target, seeds, stored, odds, self.past)
+
+    def _parts(self) -> tuple[Any, Any]:
+        state, steps, acted = self.unrolls
+        by_row = tuple(state), self.ages, self.seeds, self.draw_odds
+        return by_row, (steps, acted, self.cloning_target, dict(self.stored))
 
 
 class Predictions(NamedTuple):
-    """A network's outputs. The learner's own have one more step, from which it bootstraps."""
+    """A network's outputs. An actor-critic's own have one more step, from which it bootstraps."""
 
-    policy: Array  # [T, B, P] logits, or a Gaussian's means and log standard deviations.
-    baseline: Array  # [T, B]
+    policy: Array  # [T, B, P] logits, a Gaussian's means and log deviations, Q, or TD3's action.
+    baseline: Array  # [T, B] the value, or the highest Q. It is 0 for TD3, whose critics are apart.
     features: Array  # [T + 1, B, units], the encoder's for every observation.
 
     def without_bootstrap(self) -> "Predictions":
-        return self._replace(policy=self.policy[:-1], baseline=self.baseline[:-1])
+        steps = self.features.shape[0] - 1
+        return self._replace(policy=self.policy[:steps], baseline=self.baseline[:steps])
+
+
+class Outputs(NamedTuple):
+    """What one forward pass gives for [N, B] steps."""
+
+    policy: Array  # [N, B, P]
+    baseline: Array  # [N, B]
+    features: Array  # [N, B, units]
+    core_state: tuple[Array, ...] = ()  # [B, ...], after the last step.
 
 
 class HiddenLayer(NamedTuple):
-    """A layer of a built-in torso. Its units lie along the last axis of both weights."""
+    """A dense layer or a convolution of a torso. Its units lie along its weights' last axis."""
 
     kernel: Any
-    bias: Any
-    # Each kernel that reads it, with the unit behind each place of its input axis, or -1.
+    bias: Any  # None if it has none.
+    # The kernels that read its units. With each comes, for every place on that kernel's input axis,
+    # the unit that feeds it, or -1. There are none if its units are mixed with others' on the way.
     readers: Sequence[tuple[Any, Array]]
+
+
+class ReplayContents(NamedTuple):
+    """What a replay holds, as NumPy arrays with an entry for each unroll."""
+
+    numbers: Array  # How many unrolls were played before it.
+    keys: Array  # As `Method.replay_keys` gave them.
+    priorities: Array  # As `Method.replay_priorities` last gave them. None without that hook.
+    tasks: Array  # As `Clock.task` counts them. None unless the method is told the task.
 
 
 class TaskMasks(NamedTuple):
@@ -100,11 +159,11 @@ class TaskMasks(NamedTuple):
 class Clock(NamedTuple):
     """Where an update stands in the run. The counts are int64 scalars."""
 
-    frames: Array  # Before this update.
-    updates: Array  # Before this one.
-    seed: Array  # [2], for stateless random ops. It is new in each update, and equal on all hosts.
-    updates_left: Array  # In the phase, with this one. None unless the boundaries are told.
-    task: Array  # Its place in the run's list of tasks. None unless the task is told.
+    frames: Array = np.int64(0)  # Before this update.
+    updates: Array = np.int64(0)  # Before this one.
+    seed: Array = np.zeros(2, np.int32)  # For stateless ops. Each update has a new one.
+    updates_left: Array = np.int64(1)  # In the phase, with this one. See `Method.told`.
+    task: Array = np.int64(0)  # Its place in the run's list of tasks. See `Method.told`.
 
 
 class Episode(NamedTuple):
@@ -120,7 +179,7 @@ class Unrolls(NamedTuple):
     """Packed unrolls on their way to the learner. Each field has a row for each unroll."""
 
     rows: Array  # Bytes, as `UnrollCodec` lays them out.
-    tasks: Array  # Places in the run's list of tasks. For logs alone.
+    tasks: Array  # Places in the run's list of tasks. The learner does not see them.
     frames: Array  # Fresh frames in it.
     versions: Array  # Updates that the acting network had when it began.
 
@@ -136,41 +195,6 @@ class Progress(NamedTuple):
 class Policy(Protocol):
     """Acts in a batch of environments. `act` is traced, so it is TensorFlow code."""
 
-    @property
-    def variables(self) -> list[Any]: ...
-
-    @property
-    def named_variables(self) -> Mapping[str, Any]: ...
-
     def initial_state(self, batch_size: Array) -> tuple[Array, ...]: ...
 
     def act(self, step: StepOutput, state: Any, seed: Array) -> tuple[AgentOutput, Any]: ...
-
-
-def played_variables(policy: Policy, items: Items) -> dict[str, Any]:
-    """Returns the policy's variables, with each weight's average in its place if there is one."""
-    return {**policy.named_variables, **items.get(AVERAGE, {})}
-
-
-class Agent(Protocol):
-    """What the run loop needs of an algorithm. It trains the `Policy` that it was given."""
-
-    def train(self, start_frame: int) -> Generator[Progress, None, None]:
-        """Learns until it is closed. The agent's state is whole at each yield."""
-
-    def checkpoint_items(self) -> Items:
-        """Returns the variables that a resumed run needs, beside the policy's."""
-
-    def method_weights(self) -> Sequence[Any]:
-        """Returns the methods' own variables that are trained with the network."""
-
-    def saving(self) -> AbstractContextManager[None]:
-        """Surrounds the writing of a checkpoint, so that what lies outside it keeps in step."""
-
-    def copy_replay(self, folder: Path) -> None:
-        """Copies what the last checkpoint needs from outside it."""
-
-    def replay_shares(self) -> dict[str, float]:
-        """Returns each task's share of the replay, for logs."""
-
-    def close(self) -> None: ...

@@ -1,8 +1,10 @@
 """V-trace targets (Espeholt et al. 2018, section 4), and GAE. Everything is time-major."""
 
+from __future__ import annotations
+
 from typing import NamedTuple
 
-import tensorflow as tf
+from scalable_agent_v2.lazy import tf
 
 _LONGEST_UNROLLED = 20
 

@@ -6,8 +6,8 @@ import numpy as np
 import tensorflow as tf
 
 from scalable_agent_v2 import Config
-from scalable_agent_v2.agents.learner import Learner
-from scalable_agent_v2.networks.actor_critic import ActorCritic
+from scalable_agent_v2.agents import OffPolicyAgent
+from scalable_agent_v2.learning.learner import Learner
 from scalable_agent_v2.resolve.plans import resolve
 from scalable_agent_v2.structs import Batch
 from tests.helpers import PAIR
@@ -40,9 +40,12 @@ def fixed_ages(ratio, rows=ROWS):
 
 
 def fixed_batch(learner, ratio, rows=ROWS):
-    unrolls = fixed_unrolls(learner.policy.unroll_signature(LENGTH, None), rows)
+    is_off_policy = isinstance(learner.agent, OffPolicyAgent)
+    signature = learner.policy.unroll_signature(1 if is_off_policy else LENGTH, None)
+    unrolls, ones = fixed_unrolls(signature, rows), tf.ones([1, rows])
+    stored = {"discount": 0.5 * ones, "importance_weight": ones} if is_off_policy else {}
     seeds = tf.reshape(tf.range(2 * rows), [rows, 2])
-    return Batch(unrolls, fixed_ages(ratio, rows), unrolls.agent_outputs.policy, seeds)
+    return Batch(unrolls, fixed_ages(ratio, rows), unrolls.agent_outputs.policy, seeds, stored)
 
 
 def fixed_learner(given=None, **settings):
@@ -50,15 +53,16 @@ def fixed_learner(given=None, **settings):
     sizes = {"precision": "float32", "unroll_length": LENGTH}
     sizes |= {} if settings.get("agent") in ("a2c", "ppo") else {"batch_size": ROWS}
     plan = resolve((given or Config(tasks=PAIR)).changed(**sizes | settings))
-    learner = Learner(plan, ActorCritic(plan.config, plan.spec))
+    learner = Learner(plan.agent, plan.make_policy(), plan.methods, plan.learner)
+    learner.plan = plan
     fix_state(learner)
-    return learner, fixed_batch(learner, plan.replay_ratio), learner.clock_at(0, 0, 10**9)
+    return learner, fixed_batch(learner, plan.replay_ratio), learner.plan.clock_at(0, 0, 10**9)
 
 
 def fix_state(learner):
     state = {name: list(group.values()) for name, group in learner.hooks.state.items()}
     assign_noise(learner.policy.live_variables, 1)
-    assign_noise(learner.target.variables if learner.target else (), 2)
+    assign_noise(list(learner.state.get("target", {}).values())[:-1], 2)
     assign_noise(state.get("method/teacher", ()), 3)
     assign_noise(state.get("method/ewc", ()), 5, absolute=True)
     if detector := state.get("method/absent_cloning"):  # So that about half seems absent.

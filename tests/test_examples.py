@@ -11,13 +11,14 @@ import pytest
 from flags.main import exit_status
 from tests.helpers import PAIR, ROOT, finished, rows, run, saved_frames, started, wait_for, weights
 
+SHORT = ("auxiliary_head", "prioritized_unrolls", "stored_features")
 OWN_METHODS = [f"own_method:{x}" for x in ("PullToStart", "ResetHeads(period=5)", "KeepRewarding")]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "script",
-    [*sorted(ROOT.glob("examples/own_*.py")), ROOT / "examples/auxiliary_head.py"],
+    [*sorted(ROOT.glob("examples/own_*.py")), *(ROOT / f"examples/{x}.py" for x in SHORT)],
     ids=lambda path: path.stem,
 )
 def test_an_example_runs(script, monkeypatch):

@@ -31,6 +31,7 @@ FLAGS = """
     branch_from checkpoint keep muon_step muon_weight_decay muon_matrices
     epochs minibatches clip_range gae_lambda task_aware num_modules conditions
     hidden_layers filters_scale layer_norm vector_hidden_size policy_average evaluation_policy
+    penalty_scale
 """
 VTRACE = "discounts rewards values bootstrap_value clip_rho_threshold clip_pg_rho_threshold"
 ARGUMENTS = {
@@ -67,6 +68,12 @@ ARGUMENTS = {
             "after_update": "statistics clock",
             "end_phase": "clock",
             "replay_keys": "unrolls numbers random",
+            "replay_draw": "contents count random",
+            "replay_priorities": "batch predicted terms",
+            "stored_fields": "batch",
+            "past_losses": "past predicted",
+            "frozen_weights": "clock",
+            "extend_policy": "",
         }.items()
     },
     "dynamic_batching:batch_fn": "f",
@@ -125,17 +132,18 @@ def test_hooks_keep_getting_what_the_docs_list():
     promised = [
         (view, "weights named_weights num_features predict distribution copy_network"),
         (view, "replay_rows reset_optimizer own_loss random_weights hidden_layers activations"),
-        (view, "num_heads tasks_of"),
+        (view, "num_heads tasks_of weight_groups extensions"),
         (type(view), "task_masks modules"),
         (methods.ModuleStore, "num_used starts_in likeliest add_starts store load"),
         (methods.TaskMasks, "owners horizons"),
         (view.copy_network(), "weights predict"),
-        (batch, "unrolls ages cloning_target seeds is_replayed select take"),
+        (batch, "unrolls ages cloning_target seeds is_replayed select take stored draw_odds past"),
         (batch.unrolls, "agent_state env_outputs agent_outputs"),
         (batch.unrolls.env_outputs, "reward terminated is_first is_last observation"),
         (batch.unrolls.agent_outputs, "action policy baseline"),
         (view.predict(batch), "policy baseline features"),
         (clock, "frames updates seed updates_left task"),
         (methods, "Method Learner Network Batch Clock Predictions setting"),
+        (methods, "PolicyExtension ExtendedPolicy Forward Outputs ReplayContents HiddenLayer"),
     ]
     assert not [name for own, names in promised for name in names.split() if not hasattr(own, name)]

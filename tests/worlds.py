@@ -216,3 +216,27 @@ class LargePicture(gymnasium.Env):
 
     def step(self, action):
         return self.observation_space.low, 0.0, True, False, {}
+
+
+class Signpost(gymnasium.Env):
+    """One step. It always shows [sign, 1], and pays `pay` for the action `answer`."""
+
+    observation_space = spaces.Box(-1e6, 1e6, (2,), np.float32)
+
+    def __init__(self, sign=0.0, answer=0, actions=2, pay=1.0):
+        self.sign, self.answer, self.pay = sign, answer, pay
+        self.action_space = spaces.Discrete(actions)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.float32([self.sign, 1]), {}
+
+    def step(self, action):
+        return np.float32([self.sign, 1]), self.pay * float(action == self.answer), True, False, {}
+
+
+class Lottery(Signpost):
+    """One step in fifty pays 100, whatever is done."""
+
+    def step(self, action):
+        return np.float32([0, 1]), 100.0 * (self.np_random.random() < 0.02), True, False, {}

@@ -1,6 +1,7 @@
 """Plays a fixed number of episodes of every task."""
 
 import collections
+import contextlib
 import itertools
 import logging
 import math
@@ -18,17 +19,16 @@ from scalable_agent_v2.backend.tracing import trace
 from scalable_agent_v2.environments.tasks import EnvironmentOptions, Task
 from scalable_agent_v2.environments.workers.graph import (
     FinishingEnvironments,
-    stateless_seed,
 )
 from scalable_agent_v2.environments.workers.handle import Worker, close_all
 from scalable_agent_v2.environments.workers.process import Assignment
-from scalable_agent_v2.resolve import defaults, resources
-from scalable_agent_v2.resolve.plans import Plan
-from scalable_agent_v2.structs import Episode, Policy, StepOutput
+from scalable_agent_v2.plan import Plan
+from scalable_agent_v2.structs import Episode, Policy, StepOutput, stateless_seed
 
 Evaluation = Future[Mapping[str, list[Episode]]]  # By task.
 
 _EVALUATION_STREAM = 2**31  # Keeps these seeds apart from the actors'.
+_FIRST_OBSERVATIONS = 32  # Of each task.
 _log = logging.getLogger(__name__)
 
 
@@ -40,8 +40,8 @@ class Evaluator:
     ) -> None:
         self._plan, self._options, self._stop = plan, options, stop
         self._groups = _grouped(list(plan.tasks.values()))
-        count = resources.evaluators(len(self._groups))
-        timeout = plan.config.environment_timeout_seconds
+        count = startup.num_evaluators(len(self._groups))
+        timeout = plan.acting.environment_timeout_seconds
         self._workers = [Worker(f"evaluator {i}", timeout, stop) for i in range(count)]
         self._environments = FinishingEnvironments(self._workers, plan.spec)
         self._in_use = [threading.Lock() for _ in self._workers]
@@ -81,36 +81,36 @@ class Evaluator:
         return played
 
     def _play(self, tasks: Sequence[Task], frames: int, place: int, occasion: str) -> list[Episode]:
-        config = self._plan.config
-        # Each environment owes a fixed number: taking the first to finish would favour short ones.
-        owing = []
+        plan, most_frames = self._plan, self._plan.evaluation.max_episode_frames
+        # Each environment plays a fixed number: taking the first to finish would favour short ones.
+        unplayed = []
         for task in tasks:
-            wanted = defaults.episodes(config, task, occasion)
+            wanted = plan.episodes[task.name][occasion]
             shares = np.array_split(np.arange(wanted), min(wanted, task.engine.most_evaluated))
-            owing += [(task, len(share)) for share in shares]
+            unplayed += [(task, len(share)) for share in shares]
         episodes: list[Episode] = []
         index = place % len(self._workers)  # Always the one that has kept its environments.
         with self._in_use[index]:
-            while owing:  # Repeats only for environments that were cut.
-                seed = [config.seed, _EVALUATION_STREAM, frames, place, len(episodes)]
-                by_row, counts = zip(*owing, strict=True)
-                work = Assignment(by_row, seed, counts, config.max_episode_frames, frame=frames)
+            while unplayed:  # Repeats only for environments that were cut.
+                seed = [plan.acting.seed, _EVALUATION_STREAM, frames, place, len(episodes)]
+                by_row, counts = zip(*unplayed, strict=True)
+                work = Assignment(by_row, seed, counts, most_frames, frame=frames)
                 played = self._workers[index].surviving(partial(self._play_work, index, work))
-                paid = collections.Counter(each.environment for each in played)
-                owing = [(x, n - paid[row]) for row, (x, n) in enumerate(owing) if n > paid[row]]
+                done = collections.Counter(each.environment for each in played)
+                left = [(task, count - done[row]) for row, (task, count) in enumerate(unplayed)]
+                unplayed = [(task, count) for task, count in left if count > 0]
                 episodes += played
         return episodes
 
     def _warn_of(self, task: Task, episodes: Sequence[Episode]) -> None:
-        config = self._plan.config
         if any(episode.capped for episode in episodes) and task.name not in self._warned:
             self._warned.add(task.name)
             _log.warning(
                 "Evaluation of %s cut episodes at the cap, --max_episode_frames=%d, "
                 "and counts their returns up to there.",
-                *(task.name, config.max_episode_frames),
+                *(task.name, self._plan.evaluation.max_episode_frames),
             )
-        for key in config.info_keys or ():
+        for key in self._options.info_keys:
             if (
                 not any(f"info/{key}" in each.info for each in episodes)
                 and (key, task.name) not in self._warned
@@ -122,6 +122,20 @@ class Evaluator:
         self._workers[index].reset(self._plan.spec, self._options, work)
         self._play_out(index, self._environments.first(index), stateless_seed(*work.seed))
         return self._environments.collect(index)
+
+
+def first_observations(plan: Plan, frame: int) -> dict[str, list[np.ndarray]]:
+    """Starts some episodes of each task, as the task is at `frame`."""
+    worker = Worker("the first steps", plan.acting.environment_timeout_seconds, threading.Event())
+    found = {}
+    with contextlib.closing(worker):
+        for name, task in plan.tasks.items():
+            copies = [task] * min(_FIRST_OBSERVATIONS, task.engine.most_evaluated)
+            worker.reset(
+                plan.spec, plan.options, Assignment(copies, [plan.acting.seed], frame=frame)
+            )
+            found[name] = [each.copy() for each in worker.output.observation]
+    return found
 
 
 def _grouped(tasks: Sequence[Task]) -> list[list[Task]]:

@@ -13,13 +13,12 @@ from scalable_agent_v2.backend.tracing import trace
 from scalable_agent_v2.environments.workers.graph import (
     GraphEnvironments,
     blank_step,
-    stateless_seed,
     step_signature,
 )
 from scalable_agent_v2.environments.workers.handle import Worker
 from scalable_agent_v2.environments.workers.process import Assignment
-from scalable_agent_v2.resolve.plans import Plan
-from scalable_agent_v2.structs import ActorOutput, AgentOutput, Episode, StepOutput
+from scalable_agent_v2.plan import Plan
+from scalable_agent_v2.structs import ActorOutput, AgentOutput, Episode, StepOutput, stateless_seed
 
 # As `Policy.act`, with the frame as a last argument.
 Explore = Callable[[StepOutput, Any, tf.Tensor, tf.Tensor], tuple[AgentOutput, Any]]
@@ -43,10 +42,10 @@ class Player:
         *,
         shows_endings: bool,
     ) -> None:
-        config, size = plan.config, plan.config.environments_per_actor
+        acting, size = plan.acting, plan.acting.environments_per_actor
         self._plan, self._state = plan, state
         self._options = dataclasses.replace(plan.options, shows_endings=shows_endings)
-        self._worker = Worker("actor 0", config.environment_timeout_seconds, stop)
+        self._worker = Worker("actor 0", acting.environment_timeout_seconds, stop)
         self._environments = GraphEnvironments([self._worker], step_signature(plan.spec, size))
         example = blank_step(plan.spec, size), state, stateless_seed(0), np.float32(0)
         answer, _ = explore(*tf.nest.map_structure(tf.convert_to_tensor, example))
@@ -55,7 +54,7 @@ class Player:
             def act(step: StepOutput, state: Any, time: tf.Tensor) -> Any:
                 return devices.acting(explore)(step, state, seed + [0, time], frame)
 
-            return self._environments.unroll(0, act, (first, answer, state), config.unroll_length)
+            return self._environments.unroll(0, act, (first, answer, state), acting.unroll_length)
 
         self._unroll = trace(devices.hosted(unroll), *example, held_threads=0)
 
@@ -66,19 +65,17 @@ class Player:
         self._worker.close()
 
     def _play(self, frame: int) -> Played:
-        plan, config, size = self._plan, self._plan.config, self._plan.config.environments_per_actor
-        middle = frame + size * config.unroll_length * config.num_action_repeats // 2
+        plan, acting, size = self._plan, self._plan.acting, self._plan.acting.environments_per_actor
+        middle = frame + size * acting.unroll_frames // 2
         tasks = plan.schedule.assign(middle, range(size), size)
         if has_restarted := tasks != self._worker.tasks:
-            work = Assignment(
-                [plan.tasks[name] for name in tasks], (config.seed, frame), frame=frame
-            )
+            work = Assignment([plan.tasks[x] for x in tasks], (acting.seed, frame), frame=frame)
             self._worker.reset(plan.spec, self._options, work)
         self._worker.frame[0] = frame
-        first, seed = self._environments.current(0), stateless_seed(config.seed, frame)
+        first, seed = self._environments.current(0), stateless_seed(acting.seed, frame)
         with tf.device(devices.HOST):
             unrolls, self._state = self._unroll(first, self._state, seed, np.float32(frame))
         episodes = self._environments.collect(0)
-        frames = int((~unrolls.env_outputs.is_last.numpy()[:-1]).sum()) * config.num_action_repeats
+        frames = int((~unrolls.env_outputs.is_last.numpy()[:-1]).sum()) * acting.num_action_repeats
         places = np.array([plan.task_places[name] for name in tasks])
         return Played(unrolls, places, has_restarted, frames, episodes)

@@ -1,8 +1,16 @@
-"""The algorithms. The module of each has `make_policy(config, spec)` and `make_agent(...)`."""
+"""The algorithms. Each is one module, whose `Agent` declares its settings, defaults and abilities.
 
-import importlib
-from typing import Any
+Importing one does not load TensorFlow. See docs/agents.md for how to write your own.
+"""
 
+from scalable_agent_v2.agents.kinds import ActorLearnerAgent, Agent, OffPolicyAgent, OnPolicyAgent
+from scalable_agent_v2.agents.objective import Objective, TransitionObjective
 
-def module_of(agent: str) -> Any:
-    return importlib.import_module(f"{__name__}.{agent}")
+__all__ = [
+    "ActorLearnerAgent",
+    "Agent",
+    "Objective",
+    "OffPolicyAgent",
+    "OnPolicyAgent",
+    "TransitionObjective",
+]

@@ -1,18 +1,30 @@
 """A2C (Mnih et al. 2016, without the asynchrony): one update from each round of unrolls."""
 
-import numpy as np
-import tensorflow as tf
+from __future__ import annotations
 
-from scalable_agent_v2.agents.on_policy import OnPolicyAgent, fresh_batch
-from scalable_agent_v2.networks.actor_critic import ActorCritic
-from scalable_agent_v2.structs import ActorOutput, Clock
+from scalable_agent_v2 import vtrace
+from scalable_agent_v2.agents import Objective, OnPolicyAgent
+from scalable_agent_v2.lazy import tf
+from scalable_agent_v2.structs import Batch, Predictions, Terms
+
+
+class AdvantageObjective(Objective["A2c"]):
+    def losses(self, batch: Batch, predicted: Predictions) -> tuple[Terms, Terms]:
+        (_, steps, acted), values = batch.unrolls, tf.stop_gradient(predicted.baseline)
+        policy = self.policy.distribution(predicted.policy[:-1])
+        rewards, discounts = self.rewards_and_discounts(steps, values)
+        # With λ = 1 these are the n-step returns, less the values.
+        advantages = vtrace.generalized_advantages(rewards, discounts, values, 1.0)
+        errors = values[:-1] + advantages - predicted.baseline[:-1]
+        return {
+            "policy_gradient_loss": -advantages * policy.log_prob(acted.action),
+            "baseline_loss": self.agent.baseline_cost * 0.5 * tf.square(errors),
+            "entropy_loss": -self.agent.entropy_cost * policy.entropy(),
+        }, {}
 
 
 class A2c(OnPolicyAgent):
-    def update(self, unrolls: ActorOutput, rate: tf.Tensor, clock: Clock) -> dict[str, tf.Tensor]:
-        metrics = self._learner.update(fresh_batch(unrolls, clock), rate, clock)
-        limit = self._plan.config.max_gradient_norm or np.inf
-        return metrics | {"clipped_gradient_norm": tf.minimum(metrics["gradient_norm"], limit)}
+    entropy_cost: float = 0.01
+    baseline_cost: float = 0.5
 
-
-make_policy, make_agent = ActorCritic, A2c
+    objective, presets = AdvantageObjective, ("on_policy.toml", "a2c.toml")

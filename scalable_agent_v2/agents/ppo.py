@@ -1,59 +1,50 @@
-"""PPO (Schulman et al. 2017): epochs of minibatches on each round of unrolls.
+"""PPO (Schulman et al. 2017): epochs of minibatches on each round of unrolls."""
 
-A minibatch is some environments' whole unrolls, so an LSTM and every method see what they do under
-A2C. Its losses are `objectives.clipped`.
-"""
+from __future__ import annotations
 
-from typing import Any
+from scalable_agent_v2 import vtrace
+from scalable_agent_v2.agents import Objective, OnPolicyAgent
+from scalable_agent_v2.environments.spaces import SharedSpec
+from scalable_agent_v2.lazy import tf
+from scalable_agent_v2.structs import Batch, Predictions, Terms
 
-import numpy as np
-import tensorflow as tf
 
-from scalable_agent_v2.agents.on_policy import OnPolicyAgent, fresh_batch
-from scalable_agent_v2.backend import devices
-from scalable_agent_v2.networks.actor_critic import ActorCritic
-from scalable_agent_v2.structs import ActorOutput, Clock
+class ClippedObjective(Objective["Ppo"]):
+    def losses(self, batch: Batch, predicted: Predictions) -> tuple[Terms, Terms]:
+        """Advantages come from the stored values. Only an unroll's last value is a present one."""
+        agent, (_, steps, acted) = self.agent, batch.unrolls
+        policy, behaviour = map(self.policy.distribution, (predicted.policy[:-1], acted.policy))
+        ratios = tf.exp(policy.log_prob(acted.action) - behaviour.log_prob(acted.action))
+        values = tf.concat([acted.baseline, tf.stop_gradient(predicted.baseline[-1:])], axis=0)
+        rewards, discounts = self.rewards_and_discounts(steps, values)
+        advantages = vtrace.generalized_advantages(rewards, discounts, values, agent.gae_lambda)
+        errors = acted.baseline + advantages - predicted.baseline[:-1]
+
+        counted = tf.cast(batch.has_action, tf.float32)
+        mean, variance = tf.nn.weighted_moments(advantages, [0, 1], counted)
+        advantages = (advantages - mean) / (tf.sqrt(variance) + 1e-8)
+        clipped = tf.clip_by_value(ratios, 1 - agent.clip_range, 1 + agent.clip_range)
+        return {
+            "policy_gradient_loss": -tf.minimum(ratios * advantages, clipped * advantages),
+            "baseline_loss": agent.baseline_cost * 0.5 * tf.square(errors),
+            "entropy_loss": -agent.entropy_cost * policy.entropy(),
+        }, {}
 
 
 class Ppo(OnPolicyAgent):
-    def update(self, unrolls: ActorOutput, rate: tf.Tensor, clock: Clock) -> dict[str, tf.Tensor]:
-        config = self._plan.config
-        keys = tf.random.stateless_uniform(
-            [config.epochs, config.environments_per_actor], clock.seed
-        )
-        minibatches = tf.reshape(tf.argsort(keys), [config.epochs * config.minibatches, -1])
-        # Small dense networks are bound by the number of ops, and XLA fuses the whole loop.
-        is_dense = all(each.kind in ("vector", "categorical") for each in self._plan.spec.observed)
-        use_xla = is_dense and config.torso == "mlp" and not self._plan.method_sources
-        loop = devices.compiled(self._loop) if use_xla else self._loop
-        return self._learner.verified(*loop(unrolls, minibatches, rate, clock))
+    entropy_cost: float = 0.01
+    baseline_cost: float = 0.5
+    epochs: int = 4
+    minibatches: int = 8
+    clip_range: float = 0.2
+    gae_lambda: float = 0.95
 
-    def _loop(
-        self, unrolls: ActorOutput, minibatches: tf.Tensor, rate: tf.Tensor, clock: Clock
-    ) -> Any:
-        """Returns what the last step does, or else the first number that was not finite."""
-        count = minibatches.shape[0]
+    objective, presets = ClippedObjective, ("on_policy.toml", "ppo.toml")
 
-        @tf.function(autograph=False)
-        def step(index: tf.Tensor) -> Any:
-            done = tf.cast(index, tf.int64)
-            own = clock._replace(
-                updates=clock.updates * count + done,
-                seed=clock.seed + [0, index + 1],
-                updates_left=clock.updates_left * count - done,
-            )
-            batch = fresh_batch(unrolls, own).take(minibatches[index])
-            return self._learner.step(batch, rate, own)
+    @property
+    def epochs_and_minibatches(self) -> tuple[int, int]:
+        return self.epochs, self.minibatches
 
-        def advance(index: tf.Tensor, before: Any) -> Any:
-            kept = tf.nest.map_structure(
-                lambda old, new: tf.where(tf.math.is_finite(old), new, old), before, step(index)
-            )
-            return index + 1, kept
-
-        shapes = step.get_concrete_function(tf.constant(0)).structured_outputs
-        start = 0, tf.nest.map_structure(lambda _: np.float32(0), shapes)
-        return tf.while_loop(lambda i, _: i < count, advance, start, parallel_iterations=1)[1]
-
-
-make_policy, make_agent = ActorCritic, Ppo
+    @classmethod
+    def standardizes_every_input(cls, spec: SharedSpec) -> bool:
+        return spec.actions.kind == "continuous"  # It does not learn Hopper otherwise.

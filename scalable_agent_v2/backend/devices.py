@@ -9,7 +9,7 @@ import tensorflow as tf
 from tensorflow.python.framework.config import disable_op_determinism, is_op_determinism_enabled
 
 from scalable_agent_v2.backend import startup
-from scalable_agent_v2.settings.config import Config
+from scalable_agent_v2.settings.parts import NetworkSettings
 
 HOST = "/device:CPU:0"
 _is_on_host = ContextVar("is_on_host", default=False)
@@ -55,18 +55,13 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     return tf.function(function, jit_compile=True, autograph=False)
 
 
-def for_acting_alone(config: Config) -> Config:
-    """So that `auto` chooses a precision for the device that acts, and not for a TPU."""
-    return config.changed(strategy="one_device")
-
-
-def precision_of(config: Config) -> str:
+def precision_of(settings: NetworkSettings) -> str:
     """Returns what the built-in torsos of images compute in. All else is float32."""
-    if config.torso not in (*startup.LARGE_TORSOS, "small"):
+    if settings.torso not in (*startup.LARGE_TORSOS, "small"):
         return "float32"
-    if config.precision != "auto":
-        return config.precision
-    if config.strategy == "tpu":
+    if settings.precision != "auto":
+        return settings.precision
+    if settings.strategy == "tpu":
         return "bfloat16"
     has_it = all(map(_is_ampere_or_newer, _gpu_details())) if gpus() else startup.has_bfloat16()
     return "bfloat16" if has_it else "float32"

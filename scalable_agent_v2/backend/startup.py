@@ -13,7 +13,6 @@ from collections.abc import Iterator
 import joblib
 
 from scalable_agent_v2.lazy import hidden_modules
-from scalable_agent_v2.settings.config import Config
 
 LARGE_TORSOS = ("nature", "shallow", "deep")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From glibc's malloc.h.
@@ -46,13 +45,9 @@ def spare_keras_extras() -> None:
     _hidden_from_keras.extend(["matplotlib.pyplot", "scipy.signal"])
 
 
-def start_tensorflow_for(config: Config) -> None:
-    # Actors and the learner already run side by side; only spare cores go into single ops.
-    spare = usable_cores() // 2 if config.torso in LARGE_TORSOS else 1
-    # An actor holds a thread of the pool while its environments step, and so does each
-    # evaluator. The batcher holds one, and the learner one while a `tf.cond` runs on another.
-    actors = 1 if config.has_actor_hosts else config.num_actors or 1
-    start_tensorflow(config.threads_per_op or max(spare, 1), actors + usable_cores() + 3)
+def num_evaluators(num_tasks: int) -> int:
+    """Each task has one of these workers. With a few, short tasks need not wait for a long one."""
+    return min(num_tasks, max(usable_cores(), 3), 8)
 
 
 def start_tensorflow(threads_per_op: int = 1, parallel_ops: int = 2) -> None:

@@ -44,7 +44,7 @@ def trace(
 
 
 def elements_of(dataset: tf.data.Dataset) -> Iterator[Any]:
-    """As `iter`, for nests of tuples. That checks each element in Python, which holds up actors."""
+    """As `iter`, which checks each element in Python, and so holds up the actors."""
     iterator, pack = iter(dataset), _packer(dataset.element_spec)
     specs = tf.nest.flatten(dataset.element_spec)
     kinds = {"output_types": [x.dtype for x in specs], "output_shapes": [x.shape for x in specs]}
@@ -74,6 +74,8 @@ def _as_tensor(value: Any, dtype: tf.DType) -> tf.Tensor:
 
 
 def _packer(nest: Any) -> Callable[[Iterator[tf.Tensor]], Any]:
+    if isinstance(nest, dict):  # Of tensors, which `tf.nest` lists in the order of their keys.
+        return lambda tensors: {key: next(tensors) for key in sorted(nest)}
     if not isinstance(nest, tuple):
         return next
     parts, make = list(map(_packer, nest)), getattr(nest, "_make", tuple)

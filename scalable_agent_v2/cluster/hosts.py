@@ -11,7 +11,7 @@ import tensorflow as tf
 from scalable_agent_v2.cluster.layout import this_host
 from scalable_agent_v2.cluster.strategies import strategy_of
 from scalable_agent_v2.errors import RunError
-from scalable_agent_v2.settings.config import Config
+from scalable_agent_v2.settings.parts import ClusterSettings
 
 _OF_A_PEER = (
     tf.errors.UnavailableError,
@@ -34,9 +34,9 @@ class Order(enum.IntEnum):
 class Hosts:
     """Every host must make the same calls in the same order. With one host they cost nothing."""
 
-    def __init__(self, config: Config) -> None:
-        self.number, self.count = this_host(config)
-        self._strategy = strategy_of(config)
+    def __init__(self, cluster: ClusterSettings) -> None:
+        self.number, self.count = this_host(cluster.strategy)
+        self._strategy = strategy_of(cluster)
 
     def total(self, *numbers: int) -> list[int]:
         """Returns the sums over all hosts."""

@@ -5,7 +5,6 @@ import os
 from typing import NamedTuple
 
 from scalable_agent_v2.errors import ConfigError
-from scalable_agent_v2.settings.config import Config
 
 
 class Host(NamedTuple):
@@ -13,8 +12,8 @@ class Host(NamedTuple):
     of: int = 1
 
 
-def this_host(config: Config) -> Host:
-    if config.strategy != "multi_worker":
+def this_host(strategy: str) -> Host:
+    if strategy != "multi_worker":
         return Host()
     try:
         if "TF_CONFIG" not in os.environ:

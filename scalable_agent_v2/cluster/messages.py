@@ -12,9 +12,9 @@ from tensorflow.core.example import feature_pb2
 import scalable_agent_v2
 from scalable_agent_v2.errors import ConfigError
 
-SERVICE, DEFAULT_ADDRESS = "scalable_agent_v2.Learner", "localhost:8000"
+SERVICE = "scalable_agent_v2.Learner"
 TOKEN_VARIABLE = "SCALABLE_AGENT_TOKEN"
-VERSION = f"{scalable_agent_v2.__version__}/2"  # The release, and the layout of messages.
+VERSION = f"{scalable_agent_v2.__version__}/3"  # The release, and the layout of messages.
 
 
 def encode(header: dict[str, Any], *blobs: bytes) -> bytes:

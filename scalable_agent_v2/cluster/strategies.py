@@ -8,17 +8,17 @@ import tensorflow as tf
 
 from scalable_agent_v2.backend import devices
 from scalable_agent_v2.errors import ConfigError
-from scalable_agent_v2.settings.config import Config
+from scalable_agent_v2.settings.parts import ClusterSettings
 
 _FIRST_PORT, _PORTS_OF_A_STEP, _STEPS = 10_000, 16, 1250  # Below Linux's ephemeral ports.
 
 
-def strategy_of(config: Config) -> Any | None:
+def strategy_of(cluster: ClusterSettings) -> Any | None:
     """Returns None for one device. A strategy over hosts must be made before any op has run."""
-    name = config.strategy if config.agent == "impala" else "one_device"
+    name = cluster.strategy if cluster.batch_size else "one_device"
     if name == "auto":  # As many of the GPUs as divide the batch.
         gpus = devices.gpus()
-        count = max(x for x in range(1, max(len(gpus), 1) + 1) if config.batch_size % x == 0)
+        count = max(x for x in range(1, max(len(gpus), 1) + 1) if cluster.batch_size % x == 0)
         return _mirrored(tuple(gpus[:count])) if count > 1 else None
     if name == "one_device":
         return None
@@ -27,23 +27,23 @@ def strategy_of(config: Config) -> Any | None:
         strategy = _mirrored(tuple(devices.gpus() or cpus))
     else:
         strategy = _over_hosts() if name == "multi_worker" else _on_a_tpu()
-    if config.batch_size % (replicas := strategy.num_replicas_in_sync):
+    if cluster.batch_size % (replicas := strategy.num_replicas_in_sync):
         raise ConfigError(
-            f"--batch_size={config.batch_size} cannot be shared among {replicas} devices; give a "
+            f"--batch_size={cluster.batch_size} cannot be shared among {replicas} devices; give a "
             f"multiple of {replicas}, or --strategy=one_device."
         )
     return strategy
 
 
-def learning_devices(config: Config) -> list[str]:
+def learning_devices(cluster: ClusterSettings) -> list[str]:
     """Returns those of this host."""
-    strategy = strategy_of(config)
+    strategy = strategy_of(cluster)
     return list(strategy.extended.worker_devices) if strategy else [devices.for_acting()]
 
 
-def device_for_batches(config: Config) -> str | None:
+def device_for_batches(cluster: ClusterSettings) -> str | None:
     """Returns where to prefetch them. With a strategy each device takes its rows from the host."""
-    return None if strategy_of(config) or not devices.gpus() else devices.for_acting()
+    return None if strategy_of(cluster) or not devices.gpus() else devices.for_acting()
 
 
 def slurm_port() -> int:

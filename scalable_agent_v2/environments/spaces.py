@@ -86,12 +86,10 @@ class SharedSpec:
     def network_view(self) -> tuple[tuple[Input, ...], Actions]:
         return self.inputs, self.actions
 
-    def has_vectors_beside_images(self, agent: str) -> bool:
-        """Whether a network needs an mlp beside its torso. TD3's critics take the action in one."""
-        kinds = {each.kind for each in self.inputs}
-        if agent == "td3":
-            return bool(kinds & {"image", "text"})
-        return "image" in kinds and bool(kinds & {"vector", "categorical"})
+    @property
+    def kinds(self) -> set[str]:
+        """Of its inputs."""
+        return {each.kind for each in self.inputs}
 
     @property
     def has_wide_ends(self) -> bool:
@@ -114,15 +112,20 @@ class SharedSpec:
         return next((i for i, each in enumerate(self.inputs) if each.kind == "task"), None)
 
     def with_task_input(self, numbers: Mapping[str, int]) -> "SharedSpec":
-        told = Input("task", (1,), "int32", classes=max(numbers.values()) + 1)
+        task = Input("task", (1,), "int32", classes=max(numbers.values()) + 1)
         place = len(self.observed)
         tasks = {x: dataclasses.replace(own, number=numbers[x]) for x, own in self.tasks.items()}
-        return SharedSpec((*self.inputs[:place], told, *self.inputs[place:]), self.actions, tasks)
+        return SharedSpec((*self.inputs[:place], task, *self.inputs[place:]), self.actions, tasks)
 
     @property
     def sizes(self) -> object:
         """What the shapes of the network's weights depend on."""
         return [(each.shape, each.classes) for each in self.observed], self.actions
+
+    @classmethod
+    def of(cls, observations: spaces.Space[Any], actions: spaces.Space[Any]) -> "SharedSpec":
+        """Returns the spec of one task with these Gymnasium spaces."""
+        return share({"task": describe(observations, actions)}, None, None)
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "SharedSpec":

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from scalable_agent_v2.lazy import tf
 from scalable_agent_v2.methods.clear import Clear, with_policy_cloning
-from scalable_agent_v2.methods.protocol import Learner, Method, Statistics, Terms, setting
+from scalable_agent_v2.methods.protocol import Learner, Method, Statistics, setting
 from scalable_agent_v2.methods.replay import Replay
-from scalable_agent_v2.structs import Batch, Clock, Predictions
+from scalable_agent_v2.structs import Batch, Clock, Predictions, Terms
 
 _RATE, _DECAY = 20.0, 0.006  # It must notice a new task within tens of updates.
 _BIAS_INPUT = 0.3  # About the length of a centred summary, so both learn at one pace.

@@ -7,9 +7,9 @@ memory's loss is V-trace's. Replayed unrolls take the place of fresh ones, as un
 from __future__ import annotations
 
 from scalable_agent_v2.lazy import tf
-from scalable_agent_v2.methods.protocol import Learner, Statistics, Terms
+from scalable_agent_v2.methods.protocol import Learner, Statistics
 from scalable_agent_v2.methods.replay import Replay
-from scalable_agent_v2.structs import Batch, Clock, Predictions
+from scalable_agent_v2.structs import Batch, Clock, Predictions, Terms
 
 
 class Agem(Replay):

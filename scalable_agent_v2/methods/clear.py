@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from scalable_agent_v2.lazy import tf
-from scalable_agent_v2.methods.protocol import Learner, Terms, setting
+from scalable_agent_v2.methods.protocol import Learner, setting
 from scalable_agent_v2.methods.replay import Replay
-from scalable_agent_v2.structs import Batch, Predictions
+from scalable_agent_v2.structs import Batch, Predictions, Terms
 
 
 class Clear(Replay):

@@ -8,9 +8,9 @@ it learns, so the best head becomes the new task's first one. Best is most rewar
 from __future__ import annotations
 
 from scalable_agent_v2.lazy import tf
-from scalable_agent_v2.methods.protocol import Learner, Statistics, Terms, setting
+from scalable_agent_v2.methods.protocol import Learner, Statistics, setting
 from scalable_agent_v2.methods.replay import Replay
-from scalable_agent_v2.structs import Batch, Clock, Predictions
+from scalable_agent_v2.structs import POLICY_HEADS, Batch, Clock, Predictions, Terms
 from scalable_agent_v2.target_updates import update_target_variables
 
 _LONGEST_TRIAL = 16  # Updates for each head. Together they take at most a quarter of a phase.
@@ -19,7 +19,7 @@ _LONGEST_TRIAL = 16  # Updates for each head. Together they take at most a quart
 class Clonex(Replay):
     """Replayed unrolls of other tasks only clone. A new task starts from the best head so far."""
 
-    told, task_aware = "task", "heads"
+    told, task_aware, needs_recent_data = "task", "heads", True
     replay_ratio: float = 0.25
     cost: float = setting(10.0, "Weight of KL(old policy ‖ policy).", low=0, high=1e9)
 
@@ -79,7 +79,7 @@ class Clonex(Replay):
         """Copies a task's old policy head into that of the task that `own` marks."""
         heads, named = self.learner.num_heads, self.learner.named_weights.items()
         for (name, weight), old in zip(named, self.old.weights, strict=True):
-            if name.startswith("policy_head/"):
+            if name.startswith(POLICY_HEADS):
                 shape = [-1, heads, weight.shape[-1] // heads]
                 taken = tf.gather(tf.reshape(old, shape), [chosen], axis=1)
                 new = tf.where(own[:, None] == 1, taken, tf.reshape(weight, shape))

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from scalable_agent_v2.lazy import tf
-from scalable_agent_v2.methods.protocol import Learner, Method, Statistics, Terms, setting
-from scalable_agent_v2.structs import Batch, Clock, Predictions
+from scalable_agent_v2.methods.protocol import Learner, Method, Statistics, setting
+from scalable_agent_v2.structs import Batch, Clock, Predictions, Terms
 
 OBSERVED_UPDATES = 100  # At the end of each phase.
 
@@ -13,7 +13,7 @@ class Ewc(Method):
     """Holds each weight near its value at the last phase's end, as far as the policy needed it."""
 
     told = "boundaries"
-    cost: float = setting(0.1, "Weight of the penalty.", low=0, high=1e9)
+    cost: float = setting(0.00016, "Weight of the penalty.", low=0, high=1e9)
     decay: float = setting(0.9, "Share of older importances that a boundary keeps.", low=0, high=1)
 
     def build(self, learner: Learner) -> None:

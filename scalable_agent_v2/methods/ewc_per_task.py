@@ -14,7 +14,7 @@ from scalable_agent_v2.structs import Clock
 class EwcPerTask(Ewc):
     """Holds each weight near its value at every earlier phase's end, as far as each needed it."""
 
-    cost: float = 1.0
+    cost: float = 0.008
     decay: float = 1.0
 
     def end_phase(self, clock: Clock) -> None:

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from scalable_agent_v2.lazy import tf
-from scalable_agent_v2.methods.protocol import Learner, Method, Terms, setting
-from scalable_agent_v2.structs import Clock
+from scalable_agent_v2.methods.protocol import Learner, Method, setting
+from scalable_agent_v2.structs import Clock, Terms
 
 
 class L2(Method):
     """Holds all weights alike near their values at the last phase's end."""
 
     told = "boundaries"
-    cost: float = setting(1.0, "Weight of the penalty.", low=0, high=1e9)
+    cost: float = setting(0.008, "Weight of the penalty.", low=0, high=1e9)
 
     def build(self, learner: Learner) -> None:
         self.weights = learner.weights

@@ -16,10 +16,11 @@ from scalable_agent_v2 import methods as built_in
 from scalable_agent_v2.backend import startup
 from scalable_agent_v2.errors import ConfigError, suggest
 from scalable_agent_v2.methods import faults
+from scalable_agent_v2.methods.extension import PolicyExtension
 from scalable_agent_v2.methods.fields import checked_settings
 from scalable_agent_v2.methods.protocol import Method, has_hook, name_of, short_name, values_of
 from scalable_agent_v2.methods.replay import Replay
-from scalable_agent_v2.settings.method_text import NONE
+from scalable_agent_v2.settings.method_text import NONE, read_methods
 
 _IN_ORDER = """
     Modules Replay Clear Teacher AbsentCloning Anchor Agem KeepRecent KeepRewarded Ewc EwcPerTask
@@ -30,6 +31,12 @@ BUILT_IN: dict[str, type[Method]] = {
 }
 _PACKAGE = str(Path(__file__).parents[1])
 TOLD = ("nothing", "boundaries", "task")  # Each includes those before it.
+_REPLAY_HOOKS = {  # With what a run can have only one method for, or "".
+    "replay_keys": "what the replay keeps",
+    "replay_draw": "what is replayed",
+    "replay_priorities": "the replay's priorities",
+    "stored_fields": "",
+}
 _HOOKS = [name for name, value in vars(Method).items() if callable(value) and name[0] != "_"]
 
 
@@ -43,7 +50,7 @@ def find_class(name: str, known: Mapping[str, Any]) -> tuple[str, type[Method]]:
             f"There is no method {name!r}. {suggest(name, [NONE, *BUILT_IN])} "
             "Commas combine methods, and your own is module:Class."
         )
-    module = _import(module_name, name)
+    module = import_users_module(module_name, name, "Method")
     own = {k: x for k, x in vars(module).items() if inspect.isclass(x) and issubclass(x, Method)}
     own.pop("Method", None)
     if attribute not in own:
@@ -68,6 +75,16 @@ def instantiate(kind: type[Method], settings: Mapping[str, Any]) -> Method:
         raise _refusal(kind, str(cause)) from None
 
 
+def instances_of(text: str, known: Mapping[str, Any]) -> list[Method]:
+    return [instantiate(find_class(x.name, known)[1], x.arguments) for x in read_methods(text)]
+
+
+def extension_of(method: Method) -> PolicyExtension:
+    if not isinstance(extension := _called(method, "extend_policy"), PolicyExtension):
+        raise _refusal(type(method), "extend_policy must return a new PolicyExtension.")
+    return extension
+
+
 def copy_of(method: Method) -> Method:
     return type(method)(**values_of(method))
 
@@ -77,7 +94,7 @@ def needs_of(kind: type[Method]) -> tuple[type[Method], ...]:
         inspect.isclass(each) and issubclass(each, Method) for each in kind.needs
     ):
         raise _refusal(kind, "`needs` must be a tuple of methods' classes.")
-    return (*kind.needs, *[Replay] * (kind.replay_keys is not Method.replay_keys))
+    return (*kind.needs, *[Replay] * any(has_hook(kind, hook) for hook in _REPLAY_HOOKS))
 
 
 def with_companions(methods: Sequence[Method]) -> Iterator[Method]:
@@ -92,7 +109,7 @@ def with_companions(methods: Sequence[Method]) -> Iterator[Method]:
         yield from with_companions(companions)
 
 
-def refuse_misfits(methods: Sequence[Method]) -> None:
+def check_combination(methods: Sequence[Method]) -> None:
     """Takes all that run together, companions too."""
     for place, method in enumerate(methods):
         _refuse_idle_hooks(method)
@@ -107,7 +124,8 @@ def refuse_misfits(methods: Sequence[Method]) -> None:
         _called(method, "check", methods)
 
 
-def most_told(methods: Sequence[Method]) -> str:
+def knowledge_of_schedule(methods: Sequence[Method]) -> str:
+    """Returns the `told` of the method that is told most."""
     return max(["nothing", *(method.told for method in methods)], key=TOLD.index)
 
 
@@ -124,10 +142,11 @@ def source_digests(methods: Sequence[Method]) -> dict[str, str]:
     return digests
 
 
-def _import(module: str, name: str) -> Any:
+def import_users_module(module: str, name: str, what: str) -> Any:
+    """`what` is the kind of thing that `name` names in it, such as Method."""
     if module.endswith(".py") or not re.fullmatch(r"\w+(\.\w+)*", module):
         meant = name.replace(".py:", ":").strip("./").replace("/", ".")
-        raise ConfigError(f"Method {name}: name a module, as `import` does, such as {meant}.")
+        raise ConfigError(f"{what} {name}: name a module, as `import` does, such as {meant}.")
     try:
         with startup.quiet_tensorflow_import():
             return importlib.import_module(module)
@@ -139,7 +158,7 @@ def _import(module: str, name: str) -> Any:
         if isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}."):
             advice = ". Run from the folder that holds it, or add that folder to PYTHONPATH"
         raise ConfigError(
-            f"Method {name} cannot be imported: {faults.summary_of(error)}{advice}."
+            f"{what} {name} cannot be imported: {faults.summary_of(error)}{advice}."
         ) from None
 
 
@@ -148,8 +167,9 @@ def _clash(first: Method, second: Method) -> str | None:
         return "each may run once, also as a part of another."
     if isinstance(first, Replay) and isinstance(second, Replay):
         return "each has a replay, and a run has one. Keep one of them."
-    if has_hook(first, "replay_keys") and has_hook(second, "replay_keys"):
-        return "each chooses what the replay keeps. Keep one of them."
+    for hook, choice in _REPLAY_HOOKS.items():
+        if choice and has_hook(first, hook) and has_hook(second, hook):
+            return f"each chooses {choice}. Keep one of them."
     return None
 
 
@@ -162,6 +182,13 @@ def _refuse_idle_hooks(method: Method) -> None:
         raise _refusal(kind, f"task_aware is {method.task_aware!r}; choose heads or masks.")
     if has_hook(method, "end_phase") and method.told == "nothing":
         raise _refusal(kind, 'end_phase runs only if the class declares `told = "boundaries"`.')
+    has_past = isinstance(method, Replay) and method.past_batch_size > 0
+    if has_hook(method, "past_losses") and not has_past:
+        raise _refusal(
+            kind, "past_losses runs only in a subclass of Replay with a past_batch_size."
+        )
+    if has_past and method.told == "nothing":
+        raise _refusal(kind, 'for a past_batch_size, the class must declare `told = "boundaries"`.')
     own = dict(inspect.getmembers(kind, inspect.isfunction))
     used = {name for function in own.values() for name in _names_in(function.__code__)}
     absent = [hook for hook in _HOOKS if not has_hook(method, hook)]
@@ -169,7 +196,7 @@ def _refuse_idle_hooks(method: Method) -> None:
         if name[0] != "_" and (meant := difflib.get_close_matches(name, absent, 1, 0.7)):
             raise _refusal(kind, f"nothing calls {name}, which is no hook. Rename it {meant[0]}?")
     if isinstance(method, Replay) and (idle := {"sample", "draw", "add"} & own.keys() - used):
-        advice = "The replay draws uniformly, and replay_keys chooses what it keeps."
+        advice = "replay_draw chooses what is replayed, and replay_keys what is kept."
         raise _refusal(kind, f"nothing calls {idle.pop()}, which is no hook. {advice}")
     acting = [hook for hook in _HOOKS if hook != "check"]
     if {*acting} <= {*absent} and not (isinstance(method, Replay) or method.needs):

@@ -8,8 +8,8 @@ from __future__ import annotations
 from typing import Any
 
 from scalable_agent_v2.lazy import tf
-from scalable_agent_v2.methods.protocol import Learner, Method, Statistics, Terms, setting
-from scalable_agent_v2.structs import Batch, Clock, Predictions
+from scalable_agent_v2.methods.protocol import Learner, Method, Statistics, setting
+from scalable_agent_v2.structs import Batch, Clock, Predictions, Terms
 
 OBSERVED_UPDATES = 10  # At the end of each phase. Each costs a backward pass for every unroll.
 
@@ -18,7 +18,7 @@ class Mas(Method):
     """Holds each weight near its value at the last phase's end, as far as it moves the outputs."""
 
     told = "boundaries"
-    cost: float = setting(0.1, "Weight of the penalty.", low=0, high=1e9)
+    cost: float = setting(0.0008, "Weight of the penalty.", low=0, high=1e9)
 
     def build(self, learner: Learner) -> None:
         self.learner = learner

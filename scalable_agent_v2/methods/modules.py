@@ -7,21 +7,22 @@ time. Here the first observations of episodes choose it.
 from __future__ import annotations
 
 from scalable_agent_v2.lazy import tf
-from scalable_agent_v2.methods.protocol import Learner, Method, Statistics, Terms, setting
-from scalable_agent_v2.structs import Batch, Clock, Predictions
+from scalable_agent_v2.methods.protocol import Learner, Method, Statistics, setting
+from scalable_agent_v2.structs import Batch, Clock, Predictions, Terms
 from scalable_agent_v2.target_updates import warmed_up_rate
 
 _STARTS_TO_JUDGE_BY = 32  # A module that has seen fewer does not know its own task's range.
-_STRAY_SHARE = 1 / 256  # The most that one batch's strays may be, of a module's starts so far.
+_OUTLIER_SHARE = 1 / 256  # The most that a batch's outliers may be, of a module's starts so far.
 
 
 class Modules(Method):
     """A set of weights for each kind of episode start. Only the one that is played is trained.
 
-    Each start votes for a module. Votes add up until a batch confirms the live one.
+    A start is an episode's first observation. Each votes for a module, and the votes add up until
+    most starts of a batch confirm the live one.
     """
 
-    num_modules = 8
+    num_modules, needs_recent_data = 8, True
     tolerance: float = setting(
         4.0, "A start is new beyond this many times the usual distance.", low=1, high=1e9
     )
@@ -49,12 +50,12 @@ class Modules(Method):
         )
         counts = tf.cast(has_start, tf.float32) * (1 - batch.is_replayed)
         own = counts * tf.cast(chosen == store.live, tf.float32)
-        strays = (counts - own) * tf.cast(likeliest == store.live, tf.float32)
+        outliers = (counts - own) * tf.cast(likeliest == store.live, tf.float32)
         powers = tf.stack([starts, tf.square(starts)])
         return {
             "own_moments": tf.reduce_sum(own[:, None] * powers, axis=1),
-            "strays": tf.reduce_sum(strays),
-            "stray_moments": tf.reduce_sum(strays[:, None] * powers, axis=1),
+            "outliers": tf.reduce_sum(outliers),
+            "outlier_moments": tf.reduce_sum(outliers[:, None] * powers, axis=1),
             "votes": tf.reduce_sum(counts[:, None] * tf.one_hot(chosen, store.size), axis=0),
             "moments": tf.reduce_sum((counts - own)[:, None] * powers, axis=1),
         }
@@ -69,7 +70,7 @@ class Modules(Method):
             total.assign(tf.where(is_confirmed, 0.0, total + statistics[name]))
         is_due = tf.reduce_max(self.votes) - self._own(self.votes) >= self.patience
         tf.cond(is_due, lambda: self._switch(clock), lambda: None)
-        # While in doubt it stores nothing, since the weights may be learning another task.
+        # Nothing is stored while votes are open, since the weights may be learning another task.
         tf.cond(tf.reduce_sum(self.votes) == 0, self._store, lambda: None)
         return {"live_module": store.live + 1, "modules": store.num_used}
 
@@ -78,15 +79,15 @@ class Modules(Method):
         return tf.gather(tf.convert_to_tensor(votes), self.learner.modules.live)
 
     def _add_starts(self, statistics: Statistics, is_confirmed: tf.Tensor) -> None:
-        """Strays among a task's starts are its rare ones. Left out, they would stay new for good.
+        """Also adds a few outlying starts to the module, so that they stop looking like a new task.
 
-        At a boundary they are the next task's, so they must be too few to make it look known.
+        At a boundary the outliers are the next task's, so they must be too few to make it familiar.
         """
         store = self.learner.modules
-        most = _STRAY_SHARE * tf.gather(store.counts.read_value(), store.live)
-        with_strays = tf.cast(is_confirmed & (statistics["strays"] <= most), tf.float32)
-        moments = statistics["own_moments"] + with_strays * statistics["stray_moments"]
-        count = self._own(statistics["votes"]) + with_strays * statistics["strays"]
+        most = _OUTLIER_SHARE * tf.gather(store.counts.read_value(), store.live)
+        with_outliers = tf.cast(is_confirmed & (statistics["outliers"] <= most), tf.float32)
+        moments = statistics["own_moments"] + with_outliers * statistics["outlier_moments"]
+        count = self._own(statistics["votes"]) + with_outliers * statistics["outliers"]
         store.add_starts(count, *tf.unstack(moments))
 
     def _store(self) -> None:

@@ -6,8 +6,6 @@ own phase. The paper meets each task once. Here a task that comes again trains o
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from scalable_agent_v2.lazy import tf
 from scalable_agent_v2.methods.last_share import LastShare
 from scalable_agent_v2.methods.protocol import Learner, Method, Statistics, setting
@@ -25,25 +23,25 @@ class Packnet(Method):
 
     def build(self, learner: Learner) -> None:
         self.learner, self.retraining = learner, LastShare(self.retraining_share)
-        for name, weight in learner.named_weights.items():
-            if weight.shape.rank > 1 and not name.startswith((*HEADS, *learner.task_masks.owners)):
+        self._masking = learner.extensions["task_masks"]
+        for name in self._masking.shared_weights:
+            if learner.named_weights[name].shape.rank > 1 and name not in self._masking.owners:
                 raise ValueError(f"it cannot mask {name}. Build the torso from Keras's layers.")
-        self.before = [tf.Variable(w, trainable=False) for w in learner.weights]
-        self.task = tf.Variable(0, dtype=tf.int64, trainable=False)
         self.has_pruned = tf.Variable(0.0, trainable=False)  # In this phase.
 
-    def gradients(self, gradients: list[tf.Tensor], statistics: Statistics) -> list[tf.Tensor]:
-        for before, weight in zip(self.before, self.learner.weights, strict=True):
-            before.assign(weight)
-        pairs = zip(self._trainable(self.task), gradients, strict=True)
-        return [tf.where(is_trainable, gradient, 0.0) for is_trainable, gradient in pairs]
+    def frozen_weights(self, clock: Clock) -> dict[str, tf.Tensor]:
+        """A task trains its heads, and the weights that it will own. Biases go to the first."""
+        owners, heads = self._masking.owners, self.learner.num_heads
+        is_open = tf.gather(self._are_new(), clock.task) | (self.has_pruned == 1)
+        owner = tf.where(is_open, self._num_packed() - self.has_pruned, -1.0)
+        frozen = {name: owner != owners.get(name, 0.0) for name in self._masking.shared_weights}
+        for name, weight in self.learner.named_weights.items():
+            if name.startswith(HEADS):
+                width = weight.shape[-1]
+                frozen[name] = tf.range(width, dtype=tf.int64) // (width // heads) != clock.task
+        return frozen
 
     def after_update(self, statistics: Statistics, clock: Clock) -> None:
-        """Momentum, weight decay and Muon also move weights whose gradient is zero."""
-        self.task.assign(clock.task)
-        slots = self.learner.weights, self._trainable(clock.task), self.before
-        for weight, is_trainable, before in zip(*slots, strict=True):
-            weight.assign(tf.where(is_trainable, weight, before))
         is_due = self.retraining.begins(clock) & tf.gather(self._are_new(), clock.task)
         tf.cond(is_due, lambda: self._prune(clock.task), lambda: None)
 
@@ -57,18 +55,6 @@ class Packnet(Method):
 
     def _num_packed(self) -> tf.Tensor:
         return tf.reduce_sum(tf.cast(~self._are_new(), tf.float32))
-
-    def _trainable(self, task: tf.Tensor) -> Iterator[tf.Tensor]:
-        """Yields a mask for each weight. Biases belong to the first task."""
-        owners, heads = self.learner.task_masks.owners, self.learner.num_heads
-        is_open = tf.gather(self._are_new(), task) | (self.has_pruned == 1)
-        owner = tf.where(is_open, self._num_packed() - self.has_pruned, -1.0)
-        for name, weight in self.learner.named_weights.items():
-            if name.startswith(HEADS):
-                width = weight.shape[-1]
-                yield tf.range(width, dtype=tf.int64) // (width // heads) == task
-            else:
-                yield owner == owners.get(name, 0.0)
 
     def _prune(self, task: tf.Tensor) -> None:
         (owners, horizons), own = self.learner.task_masks, self._num_packed()

@@ -10,8 +10,8 @@ from __future__ import annotations
 from scalable_agent_v2.lazy import tf
 from scalable_agent_v2.methods.ewc import OBSERVED_UPDATES, Ewc
 from scalable_agent_v2.methods.last_share import LastShare
-from scalable_agent_v2.methods.protocol import Learner, Statistics, Terms, setting
-from scalable_agent_v2.structs import Batch, Clock, Predictions
+from scalable_agent_v2.methods.protocol import Learner, Statistics, setting
+from scalable_agent_v2.structs import Batch, Clock, Predictions, Terms
 
 
 class ProgressAndCompress(Ewc):
@@ -20,7 +20,7 @@ class ProgressAndCompress(Ewc):
     Until then, EWC's anchors hold the knowledge base.
     """
 
-    cost: float = 10.0
+    cost: float = 0.08
     compress_share: float = setting(0.3, "Of a phase, for the distillation.", low=0, high=1)
 
     def build(self, learner: Learner) -> None:

@@ -8,17 +8,28 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, dataclass_transform
 
 from scalable_agent_v2.errors import ConfigError
+from scalable_agent_v2.methods.extension import PolicyExtension
 from scalable_agent_v2.methods.fields import checked_settings, setting
 from scalable_agent_v2.settings.calls import Call
-from scalable_agent_v2.structs import ActorOutput, Batch, Clock, HiddenLayer, Predictions, TaskMasks
+from scalable_agent_v2.structs import (
+    ActorOutput,
+    Batch,
+    Clock,
+    HiddenLayer,
+    Predictions,
+    ReplayContents,
+    TaskMasks,
+    Terms,
+)
 
 if TYPE_CHECKING:
     import numpy as np
     import tensorflow as tf
 
-__all__ = ["Learner", "Method", "ModuleStore", "Network", "setting"]
+    from scalable_agent_v2.methods.module_store import ModuleStore
 
-Terms = dict[str, "tf.Tensor"]
+__all__ = ["Learner", "Method", "Network", "setting"]
+
 Statistics = dict[str, Any]  # Tensors, or lists of them.
 
 
@@ -30,42 +41,13 @@ class Network(Protocol):
     def predict(self, batch: Batch) -> Predictions: ...
 
 
-class ModuleStore(Protocol):
-    """Sets of weights. The learner trains the live one; in evaluation, a start chooses one.
-
-    A start is an episode's first observation, as a vector of the network's `num_inputs` inputs.
-    """
-
-    size: int
-    num_inputs: int
-    has_pixels: bool  # An input is a picture, such as Doom's, and not planes, such as MinAtar's.
-    live: tf.Variable  # An int64 below `size`.
-    counts: tf.Variable  # [size], the starts that each has been given.
-
-    @property
-    def num_used(self) -> tf.Tensor:
-        """How many have been given a start."""
-
-    def starts_in(self, batch: Batch) -> tuple[tf.Tensor, tf.Tensor]:
-        """Returns each unroll's earliest start, [B, num_inputs], and whether it has one, [B]."""
-
-    def likeliest(self, starts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Returns each start's module, and its distance from there over the usual distance."""
-
-    def add_starts(self, count: tf.Tensor, sums: tf.Tensor, squares: tf.Tensor) -> None:
-        """Gives the live module `count` starts, by their sums and the sums of their squares."""
-
-    def store(self, rate: Any = 1.0) -> None:
-        """Moves the live module's stored weights toward the learner's. Evaluation plays those."""
-
-    def load(self, module: tf.Tensor) -> None:
-        """Makes a module live, and gives the learner its stored weights."""
-
-
 class Learner(Network, Protocol):
     """What a method may use of the learner. As a `Network`, it is the one that is trained."""
 
-    named_weights: Mapping[str, tf.Variable]  # Such as policy_head/linear/kernel.
+    named_weights: dict[str, tf.Variable]  # Such as policy_head/linear/kernel.
+    # The same in two groups. Actions depend on those of "policy", and not on those of "critic".
+    weight_groups: dict[str, dict[str, tf.Variable]]
+    extensions: dict[str, Any]  # Those of the learner's policy, by their names.
     policy_average: float  # The rate of --policy_average, or 0.
     num_features: int
     num_heads: int  # The last axis of each head's weights has this many equal parts, by task.
@@ -100,7 +82,7 @@ class Learner(Network, Protocol):
         """Draws a value for each weight, from a normal as wide as an untrained network's."""
 
     def hidden_layers(self) -> Mapping[str, HiddenLayer]:
-        """Returns those of the built-in torsos, by name."""
+        """Returns the dense layers and convolutions of all torsos, by name."""
 
     def activations(self, batch: Batch) -> Mapping[str, tf.Tensor]:
         """Returns each hidden layer's, as [N, units], from a new forward pass."""
@@ -114,9 +96,13 @@ class Method:
     A run makes an instance of its own from the class and the settings.
     """
 
+    # What it knows of the schedule. With "boundaries" it gets `end_phase` and
+    # `clock.updates_left`, and with "task" also `clock.task`. Otherwise those two are None.
     told: ClassVar[Literal["nothing", "boundaries", "task"]] = "nothing"
     task_aware: ClassVar[Literal["heads", "masks"] | None] = None  # The network that it needs.
     num_modules: ClassVar[int] = 0  # That it needs room for, unless --num_modules is given.
+    # Whether a batch's fresh rows must have just been played. An off-policy agent's have not.
+    needs_recent_data: ClassVar[bool] = False
     needs: ClassVar[tuple[type[Method], ...]] = ()  # Each is added if it was not chosen.
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -147,6 +133,10 @@ class Method:
     def check(self, methods: Sequence[Method]) -> None:
         """Raises ValueError if its settings are wrong, or it cannot run among these methods."""
 
+    def extend_policy(self) -> PolicyExtension | None:
+        """Returns a new part for the policy. It is called once for each copy of the policy."""
+        return None
+
     def build(self, learner: Learner) -> None:
         """Makes its state. Each `tf.Variable` made here is saved, under its attribute's name.
 
@@ -161,9 +151,19 @@ class Method:
         """Returns [T, B] terms of the loss. One that is named like one of `terms` replaces it."""
         return {}
 
-    def penalty(self) -> Terms:
-        """Returns scalar terms of the loss that depend on no batch. Each counts once."""
+    def past_losses(self, past: Batch, predicted: Predictions) -> Terms:
+        """Returns [T, B] terms for the extra batch of earlier phases. See `Replay`."""
         return {}
+
+    def penalty(self) -> Terms:
+        """Returns scalar terms that depend on no batch. Each is added to the mean of the others."""
+        return {}
+
+    def replay_priorities(self, batch: Batch, predicted: Predictions, terms: Terms) -> tf.Tensor:
+        """Returns [B] new priorities. The replay then draws each unroll in proportion to its own.
+
+        It rates fresh unrolls as they are stored, and then each that is replayed.
+        """
 
     def statistics(self, batch: Batch, predicted: Predictions, clock: Clock) -> Statistics:
         """Returns sums over the batch's rows. Those of all devices are added up, in float32."""
@@ -172,6 +172,10 @@ class Method:
     def gradients(self, gradients: list[tf.Tensor], statistics: Statistics) -> list[tf.Tensor]:
         """Returns the whole batch's gradient for each of the learner's weights, before clipping."""
         return gradients
+
+    def frozen_weights(self, clock: Clock) -> Mapping[str, tf.Tensor]:
+        """Returns boolean masks by weight. Neither the optimizer nor any method changes those."""
+        return {}
 
     def after_update(self, statistics: Statistics, clock: Clock) -> Terms | None:
         """May assign to its variables and to the learner's weights. Returns scalars to log."""
@@ -189,6 +193,16 @@ class Method:
         """
         return random.random(len(numbers))
 
+    def replay_draw(
+        self, contents: ReplayContents, count: int, random: np.random.Generator
+    ) -> np.ndarray:
+        """Returns the indices into `contents` of `count` unrolls to replay, in NumPy."""
+        return random.integers(len(contents.numbers), size=count)
+
+    def stored_fields(self, batch: Batch) -> Terms:
+        """Returns [T, B, ...] tensors to keep with fresh unrolls. They return in `batch.stored`."""
+        return {}
+
 
 def values_of(method: Any) -> dict[str, Any]:
     return {field.name: getattr(method, field.name) for field in dataclasses.fields(method)}
@@ -204,5 +218,6 @@ def name_of(kind: type[Method]) -> str:
     return f"{kind.__module__}:{kind.__qualname__.rpartition('<locals>.')[2]}"
 
 
-def has_hook(method: Method, hook: str) -> bool:
-    return getattr(type(method), hook) is not getattr(Method, hook)
+def has_hook(method: Method | type[Method], hook: str) -> bool:
+    kind = method if isinstance(method, type) else type(method)
+    return getattr(kind, hook) is not getattr(Method, hook)

@@ -1,14 +1,14 @@
 """Recycling dormant neurons (Sokar et al. 2023). Activity is that of one update's batch.
 
-It leaves alone your own torsos, text, the LSTM, and the convolutions of `deep`.
+It leaves alone text, the LSTM, and layers whose outputs are summed, as in a residual block.
 With layer norm a new unit moves its layer's mean and deviation, so the outputs change a little.
 """
 
 from __future__ import annotations
 
 from scalable_agent_v2.lazy import tf
-from scalable_agent_v2.methods.protocol import Learner, Method, Statistics, Terms, setting
-from scalable_agent_v2.structs import Batch, Clock, Predictions
+from scalable_agent_v2.methods.protocol import Learner, Method, Statistics, setting
+from scalable_agent_v2.structs import Batch, Clock, Predictions, Terms
 
 
 class Redo(Method):
@@ -23,7 +23,9 @@ class Redo(Method):
         self.learner = learner
         self.layers = {k: x for k, x in learner.hidden_layers().items() if x.readers}
         if not self.layers:
-            raise ValueError("it needs a built-in torso.")
+            raise ValueError(
+                "it finds no dense layer or convolution in the torso that it can renew."
+            )
         self.recycled = tf.Variable(0.0, trainable=False)
 
     def statistics(self, batch: Batch, predicted: Predictions, clock: Clock) -> Statistics:
@@ -31,7 +33,7 @@ class Redo(Method):
             found = self.learner.activations(batch)
             return {name: tf.reduce_sum(tf.abs(found[name]), axis=0) for name in self.layers}
 
-        idle = {name: tf.zeros(layer.bias.shape) for name, layer in self.layers.items()}
+        idle = {name: tf.zeros(layer.kernel.shape[-1]) for name, layer in self.layers.items()}
         return dict(tf.cond(self._is_due(clock), activities, lambda: idle))
 
     def after_update(self, statistics: Statistics, clock: Clock) -> Terms:

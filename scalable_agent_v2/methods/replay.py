@@ -1,8 +1,9 @@
 """Experience replay from a reservoir (Isele and Cosgun 2018), with no further loss."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
-from scalable_agent_v2.methods.protocol import Method, setting
+from scalable_agent_v2.methods.protocol import Method, has_hook, setting
 
 
 class Replay(Method):
@@ -12,7 +13,13 @@ class Replay(Method):
     replay_capacity_frames: int | None = setting(
         None, "Size of the replay. None is half of the run's frames.", low=1, high=1e15
     )
+    # Unrolls of earlier phases that each update gets as `batch.past`, beside its own rows. In the
+    # first phase there are none, and `is_replayed` is 0 for all of its rows.
+    past_batch_size: ClassVar[int] = 0
 
     def check(self, methods: Sequence[Method]) -> None:
-        if not self.replay_ratio:
+        draws = (
+            has_hook(x, hook) for x in methods for hook in ("replay_priorities", "replay_draw")
+        )
+        if not self.replay_ratio and (not self.past_batch_size or any(draws)):
             raise ValueError("with replay_ratio=0 it does nothing. For no replay: --method=none.")

@@ -1,7 +1,7 @@
 """Keras building blocks: the encoder of observations, and the LSTM core."""
 
-import importlib
 import math
+import pkgutil
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -13,9 +13,9 @@ from scalable_agent_v2.environments.encoding import WORD_BUCKETS
 from scalable_agent_v2.environments.spaces import Input, SharedSpec
 from scalable_agent_v2.errors import ConfigError
 from scalable_agent_v2.networks import fused, torsos
-from scalable_agent_v2.networks.torsos import TorsoShape, build_torso, dense
+from scalable_agent_v2.networks.torsos import build_torso, dense
 from scalable_agent_v2.settings.calls import read_call
-from scalable_agent_v2.settings.config import Config
+from scalable_agent_v2.settings.parts import NetworkSettings
 
 CORE_SIZE = 256
 LINEAR_DEVIATIONS = 10.0
@@ -28,10 +28,8 @@ class OwnTorso(layers.Layer):
     def __init__(self, name: str, shape: tuple[int, ...]) -> None:
         super().__init__()
         call = read_call(name)
-        module, _, attribute = call.name.partition(":")
         try:
-            make = getattr(importlib.import_module(module.strip()), attribute.strip())
-            self.torso = make(**call.arguments)
+            self.torso = pkgutil.resolve_name(call.name.replace(" ", ""))(**call.arguments)
             features = self.torso(tf.zeros((2, *shape)))
         except Exception as error:  # Anything can go wrong in a user's code.
             raise ConfigError(
@@ -49,13 +47,21 @@ class OwnTorso(layers.Layer):
         return tf.reshape(self.torso(inputs), [-1, self._width])
 
 
-def variables_of(*models: layers.Layer) -> list[tf.Variable]:
-    """Returns TensorFlow's own variables, Sonnet's too: Keras does not see those."""
-    variables = [weight.value for model in models for weight in model.weights]
-    for layer in (layer for model in models for layer in model._flatten_layers()):
+def parts_of(model: layers.Layer) -> Iterator[Any]:
+    """Yields a model's layers, and the Sonnet modules among them, which Keras does not see."""
+    for layer in model._flatten_layers():
+        yield layer
         for value in vars(layer).values():
             if isinstance(value, tf.Module) and not isinstance(value, layers.Layer):
-                variables += tf.Module.variables.fget(value)
+                yield from (value, *value.submodules)
+
+
+def variables_of(*models: layers.Layer) -> list[tf.Variable]:
+    """Returns TensorFlow's own variables, Sonnet's too."""
+    variables = [weight.value for model in models for weight in model.weights]
+    for part in (part for model in models for part in parts_of(model)):
+        if not isinstance(part, layers.Layer):
+            variables += tf.Module.variables.fget(part)
     return list({id(variable): variable for variable in variables}.values())
 
 
@@ -73,29 +79,30 @@ class Encoder(layers.Layer):
     task is one-hot, as further planes of each image and as a further vector.
     """
 
-    def __init__(self, inputs: Sequence[Input], config: Config) -> None:
+    def __init__(self, inputs: Sequence[Input], settings: NetworkSettings) -> None:
         super().__init__(autocast=False)
         self._inputs = tuple(inputs)
-        self._pixel_mean, self._pixel_std = config.pixel_mean, config.pixel_std or 1.0
-        torso, self._precision = config.torso, devices.precision_of(config)
-        self._slope = torsos.SLOPES.get(config.activation) if torso in torsos.CONVOLUTIONS else None
+        self._pixel_mean, self._pixel_std = settings.pixel_mean, settings.pixel_std
+        torso, self._precision = settings.torso, devices.precision_of(settings)
+        is_plain_stack = torso in torsos.CONVOLUTIONS
+        self._slope = torsos.SLOPES.get(settings.activation) if is_plain_stack else None
 
         def make(shape: tuple[int, ...], dtype: str = "float32") -> layers.Layer:
             if ":" in torso:
                 return OwnTorso(torso, shape)
-            return build_torso(TorsoShape.of(config), shape, dtype)
+            return build_torso(settings, shape, dtype)
 
-        told = sum(x.classes for x in inputs if x.kind == "task" and config.task_aware == "input")
-        images = [(*x.shape[:2], x.shape[2] + told) for x in inputs if x.kind == "image"]
+        sees_task = settings.task_aware == "input"
+        tasks = sum(x.classes for x in inputs if x.kind == "task" and sees_task)
+        images = [(*x.shape[:2], x.shape[2] + tasks) for x in inputs if x.kind == "image"]
         self.image_torsos = [make(shape, self._precision) for shape in images]
         flat = [each for each in inputs if each.kind in ("vector", "categorical")]
         width = sum(each.shape[0] * max(each.classes, 1) for each in flat)
-        self._num_tasks, self._has_vectors = told, bool(width or (told and not images))
+        self._num_tasks, self._has_vectors = tasks, bool(width or (tasks and not images))
         if self._has_vectors and images:
-            beside = TorsoShape.beside_images(config)
-            self.vector_torso = build_torso(beside, (width + told,), "float32")
+            self.vector_torso = build_torso(settings.beside_images(), (width + tasks,), "float32")
         elif self._has_vectors:
-            self.vector_torso = make((width + told,))
+            self.vector_torso = make((width + tasks,))
         self.text_torsos = [Instruction() for each in inputs if each.kind == "text"]
 
     def call(self, observation: Sequence[tf.Tensor]) -> tf.Tensor:
@@ -146,7 +153,7 @@ class Encoder(layers.Layer):
 
     def _scaling(self, image: Input) -> tuple[float, float]:
         """Returns what its values are multiplied by, and what is then added."""
-        return 1 / (image.scale * self._pixel_std), -(self._pixel_mean or 0.0) / self._pixel_std
+        return 1 / (image.scale * self._pixel_std), -self._pixel_mean / self._pixel_std
 
     def _prepared(self, values: tf.Tensor, image: Input | None, dtype: str) -> tf.Tensor:
         if image is None:
@@ -155,9 +162,8 @@ class Encoder(layers.Layer):
         values = _scaled(values, scale, dtype)
         return values + shift if shift else values
 
-    def torsos_and_widths(self) -> list[tuple[Any, int]]:
-        blank = [tf.zeros([2, *each.shape], each.dtype) for each in self._inputs]
-        return [(torso, torso(inputs).shape[-1]) for torso, inputs in self.torsos_and_inputs(blank)]
+    def blank_observation(self) -> list[tf.Tensor]:
+        return [tf.zeros([2, *each.shape], each.dtype) for each in self._inputs]
 
 
 def _with_planes(images: tf.Tensor, spec: Input, one_hot: tf.Tensor | None = None) -> tf.Tensor:

@@ -4,7 +4,7 @@ Keras's own names count the layers that a process has made, so they differ from 
 """
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -27,6 +27,30 @@ def name_variables(
     return named
 
 
+def built_variables(
+    owner: Any,
+    build: Callable[[], None],
+    weights: Mapping[str, tf.Variable],
+    foreign: Iterable[tf.Variable],
+) -> NamedVariables:
+    """Calls `build`, and names each variable that it makes or that `owner` then holds.
+
+    `foreign` variables are saved elsewhere. `weights` are as for `name_variables`.
+    """
+    made: list[tf.Variable] = []
+
+    def note(create: Any, **options: Any) -> tf.Variable:
+        made.append(create(**options))
+        return made[-1]
+
+    with tf.variable_creator_scope(note):
+        build()
+    held = [variable for _, variable in paths_in(vars(owner), weights)]
+    foreign_ids = set(map(id, foreign))
+    own = {id(x): x for x in (*held, *made) if id(x) not in foreign_ids}
+    return name_variables(vars(owner), list(own.values()), weights)
+
+
 def paths_in(root: Any, weights: Mapping[str, tf.Variable]) -> Iterator[tuple[str, tf.Variable]]:
     seen: dict[int, Any] = {}  # It holds the objects too, so that no id is used twice.
 
@@ -39,10 +63,6 @@ def paths_in(root: Any, weights: Mapping[str, tf.Variable]) -> Iterator[tuple[st
                 yield from walk(child, (*path, str(key)))
 
     return walk(root, ())
-
-
-def prefixed(prefix: str, variables: Mapping[str, tf.Variable]) -> NamedVariables:
-    return {f"{prefix}/{name}": variable for name, variable in variables.items()}
 
 
 def trainable(variables: Mapping[str, tf.Variable]) -> NamedVariables:

@@ -4,6 +4,7 @@ Keras's optimizers take about ten ops a variable, refuse Sonnet's variables, and
 accumulator at zero where the original agent starts it at one.
 """
 
+import itertools
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -12,35 +13,33 @@ from typing import Any
 import tensorflow as tf
 
 from scalable_agent_v2.backend import devices
-from scalable_agent_v2.settings.config import Config
+from scalable_agent_v2.settings.parts import LearnerSettings
 
 NOT_FINITE = "The gradient is not finite"
 _STEPS = 5  # Of Newton and Schulz.
 
 
 def make_optimizer(
-    config: Config, variables: Mapping[str, tf.Variable], *, is_head: bool = False
+    settings: LearnerSettings,
+    variables: Mapping[str, tf.Variable],
+    *,
+    dtype: str = "float32",
+    is_head: bool = False,
+    resets_parts: bool = False,
 ) -> "Optimizer":
-    """Muon is for the network's hidden layers, so under it a head gets Adam."""
-    if config.optimizer == "muon" and not is_head:
-        only_hidden = config.muon_matrices != "wide"
-        sizes = {"step": config.muon_step, "weight_decay": config.muon_weight_decay}
-        return Muon(
-            variables,
-            epsilon=config.epsilon,
-            only_hidden=only_hidden,
-            dtype=devices.precision_of(config),
-            **sizes,
-        )
-    if config.optimizer in ("adam", "muon"):
-        return Adam(variables, epsilon=config.epsilon)
-    return RMSProp(variables, decay=config.decay, momentum=config.momentum, epsilon=config.epsilon)
+    """Muon is for the network's hidden layers, so under it a head gets Adam.
 
-
-def learning_rate_at(config: Config, frame: int) -> float:
-    if config.learning_rate_schedule == "constant":
-        return config.learning_rate
-    return config.learning_rate * max(0.0, 1 - frame / config.total_environment_frames)
+    `dtype` is what Muon may compute in. `resets_parts` is as for `Adam`.
+    """
+    adam: dict[str, Any] = {"epsilon": settings.epsilon, "resets_parts": resets_parts}
+    if settings.optimizer == "rmsprop":
+        constants = {"decay": settings.decay, "momentum": settings.momentum}
+        return RMSProp(variables, epsilon=settings.epsilon, **constants)
+    if settings.optimizer == "adam" or is_head:
+        return Adam(variables, **adam)
+    sizes = {"step": settings.muon_step, "weight_decay": settings.muon_weight_decay}
+    only_hidden = settings.muon_matrices != "wide"
+    return Muon(variables, only_hidden=only_hidden, dtype=dtype, **sizes, **adam)
 
 
 def checked_and_clipped(
@@ -68,6 +67,7 @@ class Optimizer:
     def __init__(self, variables: Mapping[str, tf.Variable]) -> None:
         self._names, self.variables = list(variables), list(variables.values())
         self.state: dict[str, tf.Variable] = {}
+        self.reset_state: dict[str, tf.Variable] = {}  # What it keeps about resets of its parts.
         self._first_values: list[tuple[tf.Variable, tf.Variable, float]] = []
 
     def apply(self, gradients: Sequence[tf.Tensor], learning_rate: Any) -> None:
@@ -104,14 +104,8 @@ class RMSProp(Optimizer):
         self._mean_squares, self._steps = self._slots("mean_square", 1.0), self._slots("step", 0.0)
 
     def apply(self, gradients: Sequence[tf.Tensor], learning_rate: Any) -> None:
-        slots = zip(
-            self.variables,
-            self._mean_squares,
-            self._steps,
-            gradients,
-            self._rates(learning_rate),
-            strict=True,
-        )
+        rates = self._rates(learning_rate)
+        slots = zip(self.variables, self._mean_squares, self._steps, gradients, rates, strict=True)
         for variable, mean_square, step, gradient, rate in slots:
             tf.raw_ops.ResourceApplyRMSProp(
                 var=variable.handle,
@@ -124,49 +118,72 @@ class RMSProp(Optimizer):
 
 
 class Adam(Optimizer):
-    """Kingma and Ba (2015), with their β₁ and β₂."""
+    """Kingma and Ba (2015), with their β₁ and β₂.
+
+    An entry whose moments were reset needs the bias correction of its own age. With that of the
+    shared count, its next steps would be up to six times too long. So with `resets_parts` it keeps
+    the count at each entry's last reset.
+    """
 
     BETA2 = 0.999
 
     def __init__(
-        self, variables: Mapping[str, tf.Variable], *, epsilon: float, beta1: float = 0.9
+        self,
+        variables: Mapping[str, tf.Variable],
+        *,
+        epsilon: float,
+        beta1: float = 0.9,
+        resets_parts: bool = False,
     ) -> None:
         super().__init__(variables)
         self._epsilon, self._beta1 = epsilon, beta1
         self._means, self._mean_squares = self._slots("mean", 0.0), self._slots("mean_square", 0.0)
         self._count = self.state["count"] = tf.Variable(0, dtype=tf.int64, trainable=False)
+        if resets_parts:
+            self._reset_at = [tf.Variable(tf.zeros(x.shape), False) for x in self.variables]
+            self._is_uneven = self.reset_state["is_uneven"] = tf.Variable(False, trainable=False)
+            self.reset_state |= dict(zip(self._names, self._reset_at, strict=True))
 
     def reset(self, variables: Sequence[tf.Variable], where: Any = None) -> None:
-        """The count is shared, so the bias correction starts anew only if all variables do."""
         super().reset(variables, where)
-        if where is None and {*map(id, self.variables)} <= {*map(id, variables)}:
+        chosen = [id(each) in set(map(id, variables)) for each in self.variables]
+        if is_whole := where is None and any(chosen) and all(chosen):
             self._count.assign(0)
+        if self.reset_state and any(chosen):
+            self._is_uneven.assign(not is_whole)
+            count = tf.cast(self._count.read_value(), tf.float32)
+            for slot in itertools.compress(self._reset_at, chosen):
+                slot.assign(tf.where(True if where is None else where, count, slot))
 
     def apply(self, gradients: Sequence[tf.Tensor], learning_rate: Any) -> None:
         # By its handle, as below, so that each replica of a strategy changes its own copy.
         tf.raw_ops.AssignAddVariableOp(resource=self._count.handle, value=tf.constant(1, tf.int64))
-        count = tf.cast(self._count.read_value(), tf.float32)
-        powers = {"beta1_power": self._beta1**count, "beta2_power": self.BETA2**count}
-        slots = zip(
-            self.variables,
-            self._means,
-            self._mean_squares,
-            gradients,
-            self._rates(learning_rate),
-            strict=True,
+        count, rates = tf.cast(self._count.read_value(), tf.float32), self._rates(learning_rate)
+        if not self.reset_state:
+            self._apply_evenly(gradients, rates, count)
+            return
+        tf.cond(
+            self._is_uneven.read_value(),
+            lambda: self._apply_by_age(gradients, rates, count),
+            lambda: self._apply_evenly(gradients, rates, count),
         )
+
+    def _apply_evenly(self, gradients: Sequence[tf.Tensor], rates: Any, count: tf.Tensor) -> None:
+        constants = {"beta1": self._beta1, "beta2": self.BETA2, "epsilon": self._epsilon}
+        constants |= {"beta1_power": self._beta1**count, "beta2_power": self.BETA2**count}
+        slots = zip(self.variables, self._means, self._mean_squares, gradients, rates, strict=True)
         for variable, mean, mean_square, gradient, rate in slots:
-            tf.raw_ops.ResourceApplyAdam(
-                var=variable.handle,
-                m=mean.handle,
-                v=mean_square.handle,
-                lr=rate,
-                beta1=self._beta1,
-                beta2=self.BETA2,
-                epsilon=self._epsilon,
-                grad=gradient,
-                **powers,
-            )
+            handles = {"var": variable.handle, "m": mean.handle, "v": mean_square.handle}
+            tf.raw_ops.ResourceApplyAdam(lr=rate, grad=gradient, **handles, **constants)
+
+    def _apply_by_age(self, gradients: Sequence[tf.Tensor], rates: Any, count: tf.Tensor) -> None:
+        self._apply_evenly(gradients, [0.0] * len(rates), count)  # It only moves the moments.
+        slots = self.variables, self._means, self._mean_squares, self._reset_at, rates
+        for variable, mean, mean_square, reset_at, rate in zip(*slots, strict=True):
+            age = tf.maximum(count - reset_at, 1.0)
+            first, second = (1 - tf.exp(age * math.log(x)) for x in (self._beta1, self.BETA2))
+            step = tf.sqrt(second) / first * mean / (tf.sqrt(mean_square) + self._epsilon)
+            tf.raw_ops.ResourceApplyGradientDescent(var=variable.handle, alpha=rate, delta=step)
 
 
 class Muon(Optimizer):
@@ -184,11 +201,11 @@ class Muon(Optimizer):
         self,
         variables: Mapping[str, tf.Variable],
         *,
-        epsilon: float,
         step: float,
         weight_decay: float,
         only_hidden: bool = True,
         dtype: str = "float32",
+        **adam: Any,
     ) -> None:
         self._step, self._weight_decay, self._dtype = step, weight_decay, dtype
         self._is_wide = [
@@ -199,8 +216,9 @@ class Muon(Optimizer):
         ]
         matrices, others = map(dict, self._split(list(variables.items())))
         super().__init__(matrices)
-        self._momenta, self._adam = self._slots("momentum", 0.0), Adam(others, epsilon=epsilon)
+        self._momenta, self._adam = self._slots("momentum", 0.0), Adam(others, **adam)
         self.state |= self._adam.state
+        self.reset_state = self._adam.reset_state
 
     def reset(self, variables: Sequence[tf.Variable], where: Any = None) -> None:
         super().reset(variables, where)

@@ -1,6 +1,5 @@
 """The built-in torsos. Each is a Keras model that maps a batch of inputs to [N, features]."""
 
-import dataclasses
 import functools
 from typing import Any
 
@@ -8,7 +7,7 @@ import keras
 import tensorflow as tf
 from keras import layers
 
-from scalable_agent_v2.settings.config import Config
+from scalable_agent_v2.settings.parts import NetworkSettings
 
 CUT_STD = 0.87962566103423978  # Of a standard normal that is cut at ±2.
 SLOPES = {"relu": 0.0, "leaky_relu": 0.01}  # Of these activations, below zero.
@@ -21,47 +20,16 @@ CONVOLUTIONS = {
 _FILTERS_OF_DEEP = (16, 32, 32)
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class TorsoShape:
-    name: str
-    hidden_size: int
-    hidden_layers: int
-    filters_scale: float = 1.0
-    activation: str
-    layer_norm: bool
+def _filters(settings: NetworkSettings, usual: int) -> int:
+    return max(round(usual * settings.filters_scale), 1)
 
-    @classmethod
-    def of(cls, config: Config) -> "TorsoShape":
-        """Returns the shape of the built-in torso that --torso names."""
-        return cls(
-            name=config.torso,
-            hidden_size=config.hidden_size,
-            hidden_layers=config.hidden_layers,
-            filters_scale=config.filters_scale or 1.0,
-            activation=config.activation,
-            layer_norm=config.layer_norm,
-        )
 
-    @classmethod
-    def beside_images(cls, config: Config) -> "TorsoShape":
-        """Returns the shape of the mlp that takes the vectors of a task which also shows images."""
-        return cls(
-            name="mlp",
-            hidden_size=config.vector_hidden_size,
-            hidden_layers=max(config.hidden_layers or 0, 2),
-            activation=config.activation,
-            layer_norm=config.layer_norm,
-        )
-
-    def filters(self, usual: int) -> int:
-        return max(round(usual * self.filters_scale), 1)
-
-    def make_activation(self, units: int) -> Any:
-        """Returns what follows a layer of so many units or filters. It may have weights."""
-        function = keras.activations.get(self.activation)
-        if self.activation == "leaky_relu":  # Keras's slope is 0.2.
-            function = functools.partial(tf.nn.leaky_relu, alpha=SLOPES[self.activation])
-        return NormalizedActivation(function, units) if self.layer_norm else function
+def _activation(settings: NetworkSettings, units: int) -> Any:
+    """Returns what follows a layer of so many units or filters. It may have weights."""
+    function = keras.activations.get(settings.activation)
+    if settings.activation == "leaky_relu":  # Keras's slope is 0.2.
+        function = functools.partial(tf.nn.leaky_relu, alpha=SLOPES[settings.activation])
+    return NormalizedActivation(function, units) if settings.layer_norm else function
 
 
 class NormalizedActivation(layers.Layer):
@@ -105,31 +73,31 @@ def dense(units: int, activation: Any = None, scale: float = 1.0, **kwargs: Any)
     return layers.Dense(units, activation, kernel_initializer=initializer(scale), **kwargs)
 
 
-def hidden_layer(shape: TorsoShape, **kwargs: Any) -> layers.Layer:
-    return dense(shape.hidden_size, shape.make_activation(shape.hidden_size), **kwargs)
+def hidden_layer(settings: NetworkSettings, **kwargs: Any) -> layers.Layer:
+    return dense(settings.hidden_size, _activation(settings, settings.hidden_size), **kwargs)
 
 
-def build_torso(shape: TorsoShape, input_shape: tuple[int, ...], dtype: str) -> keras.Model:
+def build_torso(settings: NetworkSettings, input_shape: tuple[int, ...], dtype: str) -> keras.Model:
     x = inputs = keras.Input(input_shape, dtype=dtype)
     policy = "mixed_bfloat16" if dtype == "bfloat16" else dtype
-    if shape.name == "deep":
-        x = _residual_stacks(x, shape, policy)
-    for usual, size, stride in CONVOLUTIONS.get(shape.name, ()):
-        activation = shape.make_activation(filters := shape.filters(usual))
+    if settings.torso == "deep":
+        x = _residual_stacks(x, settings, policy)
+    for usual, size, stride in CONVOLUTIONS.get(settings.torso, ()):
+        activation = _activation(settings, filters := _filters(settings, usual))
         x = _convolution(filters, size, strides=stride, activation=activation, dtype=policy)(x)
     x = layers.Flatten(dtype=policy)(x)
-    for _ in range(shape.hidden_layers):
-        x = hidden_layer(shape, dtype=policy)(x)
+    for _ in range(settings.hidden_layers):
+        x = hidden_layer(settings, dtype=policy)(x)
     return keras.Model(inputs, x)
 
 
-def _residual_stacks(x: Any, shape: TorsoShape, policy: str) -> Any:
+def _residual_stacks(x: Any, settings: NetworkSettings, policy: str) -> Any:
     """The convolutions of IMPALA's large network (Espeholt et al. 2018, figure 3)."""
 
     def activated(x: Any) -> Any:
-        return layers.Activation(shape.make_activation(x.shape[-1]), dtype=policy)(x)
+        return layers.Activation(_activation(settings, x.shape[-1]), dtype=policy)(x)
 
-    for filters in map(shape.filters, _FILTERS_OF_DEEP):
+    for filters in (_filters(settings, usual) for usual in _FILTERS_OF_DEEP):
         convolution = functools.partial(_convolution, filters, 3, padding="same", dtype=policy)
         x = layers.MaxPool2D(3, 2, padding="same", dtype=policy)(convolution()(x))
         for _ in range(2):

@@ -1,1 +1,1 @@
-"""Memories of past experience."""
+"""Memories of past experience. `replay.Replay` says how they are put together."""

@@ -6,21 +6,21 @@ from typing import Any
 import numpy as np
 
 from scalable_agent_v2.replay.transitions import Origins
-from scalable_agent_v2.settings.config import Config
+from scalable_agent_v2.settings.parts import BufferSettings
 
 MAX_STEPS = 10_000  # Of a longer episode, the last are kept.
 
 
 class BestEpisode:
-    def __init__(self, config: Config, state_width: int, row_width: int) -> None:
-        self._config, self._state_width = config, state_width
+    def __init__(self, settings: BufferSettings, state_width: int, row_width: int) -> None:
+        self._settings, self._state_width = settings, state_width
         self.rows, self._score = np.zeros((0, row_width), np.float32), -np.inf
         self._running: dict[int, collections.deque[np.ndarray]] = collections.defaultdict(
             lambda: collections.deque(maxlen=MAX_STEPS)
         )
 
     def watch(self, rows: np.ndarray, origins: Origins) -> None:
-        if self._config.best_episode in (None, "none"):
+        if self._settings.best_episode == "none":
             return
         for row, environment, ends in zip(
             rows, origins.environments, origins.ends_episode, strict=True
@@ -38,9 +38,9 @@ class BestEpisode:
         self.rows, self._score = state["best_rows"], float(state["best_score"])
 
     def _judge(self, episode: np.ndarray) -> float:
-        if self._config.best_episode == "goal":
-            last_state = episode[-1, self._state_width :][: len(self._config.goal)]
-            return -float(np.linalg.norm(last_state - self._config.goal))
+        if self._settings.best_episode == "goal":
+            last_state = episode[-1, self._state_width :][: len(self._settings.goal)]
+            return -float(np.linalg.norm(last_state - self._settings.goal))
         total = float(episode[:, 2 * self._state_width].sum())
-        ranges = np.reshape(self._config.best_episode_returns or (-np.inf, np.inf), (-1, 2))
+        ranges = np.reshape(self._settings.best_episode_returns or (-np.inf, np.inf), (-1, 2))
         return total if any(low <= total <= high for low, high in ranges) else -np.inf

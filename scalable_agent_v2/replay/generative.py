@@ -10,7 +10,7 @@ from scalable_agent_v2.replay.best_episode import BestEpisode
 from scalable_agent_v2.replay.gan import Gan
 from scalable_agent_v2.replay.mixture import Mixture
 from scalable_agent_v2.replay.transitions import Origins, Sample, Transition
-from scalable_agent_v2.settings.config import Config
+from scalable_agent_v2.settings.parts import BufferSettings
 
 FIT_PERIOD = 256  # Real transitions between fits, if the buffer holds that many.
 
@@ -65,15 +65,15 @@ def _as(values: np.ndarray, dtype: str) -> np.ndarray:
 
 
 class GenerativeReplay:
-    def __init__(self, config: Config, spec: SharedSpec) -> None:
-        self._config, self._layout = config, RowLayout(spec, config.discounting)
-        self._capacity = config.replay_capacity_frames // config.num_action_repeats
+    def __init__(self, settings: BufferSettings, spec: SharedSpec) -> None:
+        self._is_gan, self._layout = settings.replay == "gan", RowLayout(spec, settings.discounting)
+        self._capacity = settings.capacity
         self._recent = np.zeros((0, self._layout.width), np.float32)
         self._unfitted = self._fitted = 0
-        self._best = BestEpisode(config, self._layout.state_width, self._layout.width)
+        self._best = BestEpisode(settings, self._layout.state_width, self._layout.width)
         self.generator: Generator
-        if config.replay == "gan":
-            self.generator = Gan(self._layout.width, sees_whole=config.gan_data == "whole")
+        if self._is_gan:
+            self.generator = Gan(self._layout.width, sees_whole=settings.gan_data == "whole")
         else:
             self.generator = Mixture(self._layout.width, self._layout.whole_columns)
 
@@ -89,7 +89,7 @@ class GenerativeReplay:
             self._unfitted += len(some)
             if self._unfitted == period:
                 # The mixture keeps what it has seen, so it must see each transition once.
-                shown = self._recent if self._config.replay == "gan" else self._recent[-period:]
+                shown = self._recent if self._is_gan else self._recent[-period:]
                 self.generator.fit(np.concatenate([shown, self._best.rows]), random)
                 self._unfitted, self._fitted = 0, self._fitted + period
 
@@ -102,8 +102,8 @@ class GenerativeReplay:
     def learned(self, slots: np.ndarray, errors: np.ndarray) -> None:
         """Generated transitions are used once, so they have no priorities."""
 
-    def tasks(self) -> np.ndarray:
-        return np.zeros(0, int)
+    def task_shares(self, num_tasks: int) -> list[float]:
+        return []
 
     def num_bytes(self) -> int:
         return sum(np.asarray(part).nbytes for part in self.state().values())

@@ -4,7 +4,7 @@ import contextlib
 import shutil
 from pathlib import Path
 
-from scalable_agent_v2.replay.reservoir import open_database, storage_errors_explained
+from scalable_agent_v2.replay.unroll_file import open_database, storage_errors_explained
 
 
 def shard_path(replay: Path, host: int) -> Path:
@@ -34,6 +34,7 @@ def share_out(replay: Path, hosts: int, batch_size: int) -> None:
                     database.execute("ATTACH ? AS new", [str(paths[host])])
                     rows = f"FROM main.unrolls WHERE {owner} = {host}"
                     database.execute(f"INSERT OR REPLACE INTO new.unrolls SELECT * {rows}")
+                    database.execute("INSERT OR IGNORE INTO new.notes SELECT * FROM main.notes")
                     database.execute(f"DELETE {rows}")
                     database.commit()
         if source not in paths:

@@ -1,4 +1,4 @@
-"""Slots for transitions, in memory."""
+"""Stores transitions in memory."""
 
 import functools
 from typing import Any
@@ -24,7 +24,6 @@ class Table:
                 return np.full((capacity, each.shape[-1]), None)
             return np.zeros((capacity, *each.shape), each.dtype)
 
-        self.capacity, self.size = capacity, 0
         self._layout = Transition(spec.inputs, None, None, None, spec.inputs)
         self._inputs: list[Any] = [*spec.inputs, None, None, None, *spec.inputs]
         self._columns = [
@@ -33,21 +32,18 @@ class Table:
             *np.zeros((2, capacity), np.float32),
             *map(column, spec.inputs),
         ]
-        self.tasks = np.zeros(capacity, np.int16)
         self._shared = functools.lru_cache(_RECENT_PLANES)(lambda plane: plane)
         self._plane_bytes = 0  # As of the last checkpoint: counting them takes a pass.
 
-    def write(self, slots: np.ndarray, transitions: Transition, tasks: np.ndarray) -> None:
-        for column, values in zip(self._columns, tf.nest.flatten(transitions), strict=True):
+    def write(self, slots: np.ndarray, entries: np.ndarray, items: Transition) -> None:
+        for column, values in zip(self._columns, tf.nest.flatten(items), strict=True):
             if column.dtype != object:
                 column[slots] = values
                 continue
             for slot, planes in zip(slots, np.moveaxis(values, -1, 1), strict=True):
                 column[slot] = np.array([self._shared(x.tobytes()) for x in planes], object)
-        self.tasks[slots] = tasks
-        self.size = max(self.size, int(slots.max(initial=-1)) + 1)
 
-    def read(self, slots: np.ndarray) -> Transition:
+    def read(self, slots: np.ndarray, entries: np.ndarray) -> Transition:
         fields = [column[slots] for column in self._columns]
         for index, (field, each) in enumerate(zip(fields, self._inputs, strict=True)):
             if field.dtype == object:
@@ -56,14 +52,15 @@ class Table:
         transitions: Transition = tf.nest.pack_sequence_as(self._layout, fields)
         return transitions
 
-    def num_bytes(self) -> int:
-        return sum(column[: self.size].nbytes for column in self._columns) + self._plane_bytes
+    def num_bytes(self, size: int) -> int:
+        return sum(column[:size].nbytes for column in self._columns) + self._plane_bytes
 
-    def state(self) -> dict[str, Any]:
+    def state(self, size: int) -> dict[str, Any]:
+        """Returns arrays for a checkpoint, of the first `size` slots."""
         numbers: dict[bytes, int] = {}
-        state = {"tasks": self.tasks[: self.size]}
+        state = {}
         for index, column in enumerate(self._columns):
-            values = column[: self.size]
+            values = column[:size]
             if column.dtype == object:
                 found = [numbers.setdefault(plane, len(numbers)) for plane in values.flat]
                 values = np.array(found, np.int64).reshape(values.shape)
@@ -74,11 +71,10 @@ class Table:
         return state
 
     def load(self, state: dict[str, Any]) -> None:
-        self.size, self._plane_bytes = len(state["tasks"]), len(state["planes"])
-        self.tasks[: self.size] = state["tasks"]
+        self._plane_bytes = len(state["planes"])
         planes = np.array(
             [x.tobytes() for x in np.split(state["planes"], state["plane_ends"])], object
         )
         for index, column in enumerate(self._columns):
             values = state[f"column{index}"]
-            column[: self.size] = planes[values] if column.dtype == object else values
+            column[: len(values)] = planes[values] if column.dtype == object else values

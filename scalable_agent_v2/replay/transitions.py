@@ -32,7 +32,9 @@ class Sample(NamedTuple):
     slots: np.ndarray
 
 
-class Replay(Protocol):
+class TransitionSource(Protocol):
+    """What --replay chooses: a `Buffer`, or a `GenerativeReplay`."""
+
     def __len__(self) -> int: ...
 
     def add(self, new: Transition, origins: Origins, random: np.random.Generator) -> None: ...
@@ -44,8 +46,8 @@ class Replay(Protocol):
 
     def learned(self, slots: np.ndarray, errors: np.ndarray) -> None: ...
 
-    def tasks(self) -> np.ndarray:
-        """Returns the task of each real transition that it holds."""
+    def task_shares(self, num_tasks: int) -> list[float]:
+        """Of the real transitions that it holds."""
 
     def num_bytes(self) -> int: ...
 
@@ -53,11 +55,6 @@ class Replay(Protocol):
         """Returns arrays for a checkpoint."""
 
     def load(self, state: dict[str, Any]) -> None: ...
-
-
-def rows_of(transitions: Transition, index: Any) -> Transition:
-    rows: Transition = tf.nest.map_structure(lambda field: field[index], transitions)
-    return rows
 
 
 class TransitionCutter:

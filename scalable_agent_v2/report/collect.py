@@ -53,7 +53,7 @@ class Run:
 
     @functools.cached_property
     def schedule(self) -> Schedule:
-        return Schedule.of(self.config)
+        return self.config.schedule()
 
     @functools.cached_property
     def evaluated_at(self) -> int:

@@ -64,6 +64,7 @@ def notes(results: Results) -> list[str]:
             f"{condition} {size:,.0f}" for condition, size in sizes.items() if size
         ],
         **_absences(results),
+        **{f"In {run}": run.folder.read_summary().get("notes", []) for run in runs},
     }
     return [f"{lead}: {_listed(names, '; ')}." for lead, names in listed.items() if names]
 

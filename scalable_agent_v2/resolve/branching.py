@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from scalable_agent_v2.errors import ConfigError
-from scalable_agent_v2.resolve import presets
+from scalable_agent_v2.plan import Origin
 from scalable_agent_v2.resolve.conflicts import NETWORK_SETTINGS
 from scalable_agent_v2.resolve.resuming import differences
 from scalable_agent_v2.settings.config import CLUSTER, FIELDS, GENERATIVE, TASKS, Config
@@ -12,6 +12,7 @@ from scalable_agent_v2.storage import points
 from scalable_agent_v2.storage.folder import RunFolder
 
 _NOT_INHERITED = ("logdir", "init_from", "branch_from", "checkpoint")
+_OF_OPTIMIZERS = ("epsilon", "decay", "momentum", "muon_step", "muon_weight_decay", "muon_matrices")
 _SHAPE_UNROLLS = ("batch_size", "unroll_length")
 _SHAPE_TRANSITIONS = """
     replay replay_capacity_frames priority_exponent n_step discounting reward_scale reward_clipping
@@ -44,7 +45,9 @@ def inherit(given: Config) -> tuple[Config, points.SavedPoint]:
     _refuse_changes(given, theirs, [*fixed, *_SHAPE_TRANSITIONS.split() * bool(theirs.replay)])
     dropped = [*_NOT_INHERITED, *_of_group(CLUSTER)]
     if given.optimizer not in (None, theirs.optimizer):
-        dropped += [*presets.OPTIMIZERS[theirs.optimizer], "muon_matrices"]
+        dropped += _OF_OPTIMIZERS
+    if given.method:
+        dropped.append("penalty_scale")  # It belongs with the parent's costs.
     config = given.with_defaults({k: x for k, x in theirs.given().items() if k not in dropped})
     if config.total_environment_frames <= point.frames:
         raise ConfigError(
@@ -54,14 +57,26 @@ def inherit(given: Config) -> tuple[Config, points.SavedPoint]:
     return config.changed(torso=theirs.torso, task_names=theirs.task_names), point
 
 
+def origin_of(config: Config, branched_at: int) -> Origin | None:
+    """Returns where a run without a checkpoint takes its first state from."""
+    if not (source := config.init_from or config.branch_from):
+        return None
+    theirs = (folder := RunFolder(Path(source))).read_config()
+    if not config.branch_from:
+        return Origin(folder, config.checkpoint)
+    return Origin(
+        folder, str(branched_at), True, config.optimizer == theirs.optimizer, takes_replay(config)
+    )
+
+
 def takes_replay(config: Config) -> bool:
-    """Whether both runs have IMPALA's reservoir."""
+    """Whether both runs have a method with a replay."""
     methods = config.method, parent_of(config).read_config().method
     return all(map(has_reservoir, methods))
 
 
 def has_reservoir(method: str) -> bool:
-    return bool(setting_in(method, "replay_ratio"))
+    return bool(setting_in(method, "replay_capacity_frames"))
 
 
 def refuse_other_unrolls(config: Config) -> None:

@@ -1,12 +1,15 @@
 """Refuses settings that do not fit together, or that would do nothing."""
 
+from collections.abc import Callable
+
+from scalable_agent_v2.agents import Agent
 from scalable_agent_v2.cluster.layout import this_host
 from scalable_agent_v2.environments.normalization import is_normalizable
 from scalable_agent_v2.environments.spaces import SharedSpec
 from scalable_agent_v2.errors import ConfigError
 from scalable_agent_v2.resolve import defaults
-from scalable_agent_v2.settings.config import FIELDS, Config, as_typed
-from scalable_agent_v2.settings.schedules import Schedule
+from scalable_agent_v2.resolve.agents import BUILT_IN, agent_class, agents_taking, takes
+from scalable_agent_v2.settings.config import LISTS_OF_TASKS, Config, as_typed
 from scalable_agent_v2.storage.folder import RunFolder
 
 NETWORK_SETTINGS = """
@@ -17,35 +20,31 @@ NETWORK_SETTINGS = """
 _SMALLEST_IMAGE_SIDE = {"small": 3, "shallow": 20, "nature": 36, "deep": 1}
 
 
-def refuse_other_agents_flags(given: Config, agent: str) -> None:
-    for name in given.given():
-        if agent not in (agents := FIELDS[name].metadata["agents"]):
-            raise ConfigError(
-                f"--agent={agent} would ignore --{name}. It is for {', '.join(agents)}."
-            )
-    if given.evaluation_policy == "sample" and agent in ("dqn", "td3"):
-        raise ConfigError(f"--agent={agent} has no distribution to sample. Its policy is greedy.")
-    if given.core == "lstm" and agent in ("dqn", "td3"):
-        raise ConfigError(f"--agent={agent} has no LSTM. --core=lstm is for impala, ppo and a2c.")
+def refuse_other_agents_flags(given: Config, name: str) -> None:
+    agent = agent_class(name)
+    for flag in given.given():
+        if not takes(agent, flag):
+            others = ", ".join(agents_taking(flag))
+            raise ConfigError(f"--agent={name} would ignore --{flag}. It is for {others}.")
+    if given.evaluation_policy == "sample" and not agent.is_stochastic:
+        raise ConfigError(f"--agent={name} has no distribution to sample. Its policy is greedy.")
+    if given.core == "lstm" and not agent.can_have_lstm:
+        able = _agents(lambda other: other.can_have_lstm)
+        raise ConfigError(f"--agent={name} has no LSTM. --core=lstm is for {able}.")
 
 
-def refuse_other_actions(agent: str, spec: SharedSpec) -> None:
-    name, task = next(iter(spec.tasks.items()))
-    bounds = [x for each in spec.tasks.values() for x in (*each.actions.low, *each.actions.high)]
-    able = ["impala", "ppo", "a2c"]
-    able += ["dqn"] * (spec.actions.kind == "discrete")
-    able += ["td3"] * (spec.actions.kind == "continuous" and None not in bounds)
-    if agent not in able:
-        kind = "Discrete" if agent == "dqn" else "Box, with finite bounds"
+def refuse_other_actions(name: str, spec: SharedSpec) -> None:
+    if not (agent := agent_class(name)).can_play(spec):
+        task, own = next(iter(spec.tasks.items()))
         raise ConfigError(
-            f"--agent={agent} needs actions that are {kind}, but {name} has {task.description}. "
-            f"Agents that can play it: {', '.join(able)}."
+            f"--agent={name} needs actions that are {agent.actions}, but {task} has "
+            f"{own.description}. Agents that can play it: {_agents(lambda x: x.can_play(spec))}."
         )
 
 
 def refuse_unused(given: Config, config: Config, spec: SharedSpec) -> None:
     """A flag that would do nothing usually means that the user expects something else."""
-    has_second_torso = spec.has_vectors_beside_images(config.agent)
+    has_second_torso = agent_class(config.agent).has_mlp_beside_torso(spec)
     needs = {
         "hidden_size hidden_layers layer_norm": (
             ":" not in config.torso or has_second_torso,
@@ -62,7 +61,7 @@ def refuse_unused(given: Config, config: Config, spec: SharedSpec) -> None:
             "--optimizer=muon",
         ),
         "frames_per_task": (
-            config.level_name in ("sequential", "simultaneous"),
+            config.level_name in LISTS_OF_TASKS,
             "--level_name=sequential or simultaneous; for one task, --total_environment_frames",
         ),
         "probe_task": (config.level_name == "sequential", "--level_name=sequential"),
@@ -91,7 +90,7 @@ def refuse_unused(given: Config, config: Config, spec: SharedSpec) -> None:
                 raise ConfigError(f"--{name} would have no effect. It needs {remedy}.")
 
 
-def refuse_misfits(config: Config, spec: SharedSpec) -> None:
+def check_compatibility(config: Config, spec: SharedSpec) -> None:
     if min(_image_sides(spec), default=0) < (least := _SMALLEST_IMAGE_SIDE.get(config.torso, 0)):
         raise ConfigError(
             f"--torso={config.torso} needs images of at least {least} pixels a side, but the "
@@ -111,7 +110,7 @@ def refuse_misfits(config: Config, spec: SharedSpec) -> None:
     if trained := set(config.evaluation_tasks or ()) & {*config.tasks, config.probe_task}:
         raise ConfigError(f"{trained.pop()} is trained on; take it out of --evaluation_tasks.")
     if config.replay in ("gan", "generative"):
-        _refuse_generative_misfits(config, spec)
+        _check_generative_replay(config, spec)
 
 
 def refuse_untrained_tasks(config: Config) -> None:
@@ -123,20 +122,18 @@ def refuse_untrained_tasks(config: Config) -> None:
             f"A phase of {shortest:,} frames could be skipped, as an actor plays {turn:,} at once. "
             "Raise --frames_per_task, or lower --environments_per_actor or --unroll_length."
         )
-    if (
-        config.probe_task
-        and (phases := len(Schedule.of(config).phases)) <= config.probe_after_phases
-    ):
+    if config.probe_task and (phases := len(config.schedule().phases)) <= config.probe_after_phases:
         raise ConfigError(
             f"The run has {phases} phases, so a probe after {config.probe_after_phases} is never "
             "trained. Lower --probe_after_phases, or raise --total_environment_frames."
         )
 
 
-def refuse_cluster_misfits(config: Config) -> None:
-    if config.agent != "impala" and config.strategy not in ("auto", "one_device"):
-        raise ConfigError(f"--agent={config.agent} runs on one device; only impala uses more.")
-    if config.batch_size and config.batch_size % (hosts := this_host(config).of):
+def check_cluster(config: Config) -> None:
+    if config.strategy not in ("auto", "one_device") and not agent_class(config.agent).has_actors:
+        able = _agents(lambda other: other.has_actors)
+        raise ConfigError(f"--agent={config.agent} runs on one device; only {able} uses more.")
+    if config.batch_size and config.batch_size % (hosts := this_host(config.strategy).of):
         raise ConfigError(f"--batch_size={config.batch_size} must be a multiple of {hosts} hosts.")
     if config.has_actor_hosts and (config.deterministic or config.strategy == "multi_worker"):
         raise ConfigError("Actor hosts go with neither --deterministic nor multi_worker.")
@@ -151,12 +148,12 @@ def refuse_other_network(config: Config, source: RunFolder) -> None:
             raise ConfigError(f"--init_from={source.path} needs --{name}={as_typed(value)}.")
 
 
-def _refuse_generative_misfits(config: Config, spec: SharedSpec) -> None:
+def _check_generative_replay(config: Config, spec: SharedSpec) -> None:
     width = sum(each.shape[0] for each in spec.inputs)
     if any(each.kind != "vector" for each in spec.inputs) or width > 256:
         raise ConfigError(
             f"--replay={config.replay} needs observations that are vectors of up to 256 numbers, "
-            "and no action_mask. Use --replay=reservoir."
+            "and no action_mask or --task_aware. Use --replay=reservoir."
         )
     if config.best_episode == "goal" and not 1 <= len(config.goal or ()) <= width:
         raise ConfigError(f"--best_episode=goal needs --goal: up to {width} numbers of a state.")
@@ -164,6 +161,10 @@ def _refuse_generative_misfits(config: Config, spec: SharedSpec) -> None:
         raise ConfigError("--best_episode_returns needs pairs of numbers: low,high,low,high.")
     if config.n_step != 1:
         raise ConfigError(f"--replay={config.replay} generates single steps; give --n_step=1.")
+
+
+def _agents(is_able: Callable[[type[Agent]], bool]) -> str:
+    return ", ".join(name for name, agent in BUILT_IN.items() if is_able(agent))
 
 
 def _image_sides(spec: SharedSpec) -> list[int]:

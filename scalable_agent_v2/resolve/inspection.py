@@ -16,9 +16,9 @@ from scalable_agent_v2.environments.workers import sampling
 from scalable_agent_v2.environments.workers.handle import Worker
 from scalable_agent_v2.errors import ConfigError
 from scalable_agent_v2.resolve import resources
+from scalable_agent_v2.resolve.agents import agent_class
 from scalable_agent_v2.resolve.names import evaluated_tasks, task_numbers, task_of, trained_tasks
 from scalable_agent_v2.settings.config import Config
-from scalable_agent_v2.settings.schedules import Schedule
 
 _log = logging.getLogger(__name__)
 _remembered: ContextVar[dict[str, Any] | None] = ContextVar("descriptions", default=None)
@@ -58,13 +58,15 @@ def environment_options(config: Config) -> EnvironmentOptions:
 
 
 @contextlib.contextmanager
-def looking(config: Config) -> Iterator[Callable[[], Worker]]:
+def checking_worker(config: Config) -> Iterator[Callable[[], Worker]]:
     """Yields a function that returns the worker, which starts only if it is needed."""
     with contextlib.ExitStack() as stack:
 
         @functools.cache
         def worker() -> Worker:
-            started = Worker("a first look", config.environment_timeout_seconds, threading.Event())
+            started = Worker(
+                "the check of the tasks", config.environment_timeout_seconds, threading.Event()
+            )
             return stack.enter_context(contextlib.closing(started))
 
         yield worker
@@ -75,17 +77,15 @@ def shared_spec(
 ) -> spaces.SharedSpec | None:
     """Returns None if the tasks no longer give the `stored` network its inputs and actions."""
     described = _describe(worker, config, is_new=stored is None)
-    sides, shaping = (
-        (config.height, config.width),
-        {*trained_tasks(config), *(config.shared_tasks or ())},
-    )
+    sides = config.height, config.width
+    shaping = {*trained_tasks(config), *(config.shared_tasks or ())}
     trained = spaces.share({x: own for x, own in described.items() if x in shaping}, *sides)
-    if stored is not None and not stored.has_mask:  # Format 1 knew no masks.
+    if stored is not None and not stored.has_mask:  # A stored network keeps its inputs.
         described = {x: dataclasses.replace(own, mask="") for x, own in described.items()}
     spec = spaces.share(described, *sides, images_like=trained)
     if config.is_task_aware:
         spec = spec.with_task_input(task_numbers(config))
-    if stored is not None:  # In format 1, a task that was only evaluated could enlarge the images.
+    if stored is not None:  # Its images may have the size of a task that is only evaluated.
         views = spec.network_view, spaces.share(described, *sides).network_view
         return (
             dataclasses.replace(stored, tasks=spec.tasks) if stored.network_view in views else None
@@ -102,9 +102,9 @@ def with_statistics(
     worker: Callable[[], Worker], config: Config, spec: spaces.SharedSpec
 ) -> spaces.SharedSpec:
     """Only the first phase's tasks are played, so that nothing is known of the later ones."""
-    tasks = [task_of(config, x) for x in dict.fromkeys(Schedule.of(config).phase_at(0).tasks)]
+    tasks = [task_of(config, x) for x in dict.fromkeys(config.schedule().phase_at(0).tasks)]
     options, copies = environment_options(config), config.environments_per_actor
-    of_all = (config.agent, spec.actions.kind) == ("ppo", "continuous")  # Hopper needs that.
+    of_all = agent_class(config.agent).standardizes_every_input(spec)
     return sampling.measured(
         worker(), spec, options, tasks, copies=copies, seed=config.seed, of_all=of_all
     )

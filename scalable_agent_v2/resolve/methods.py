@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from scalable_agent_v2.errors import ConfigError
-from scalable_agent_v2.methods import Clear, Method, Replay, loading
+from scalable_agent_v2.methods import Method, Replay, loading
 from scalable_agent_v2.methods.protocol import name_of, values_of
+from scalable_agent_v2.resolve.agents import agent_class
+from scalable_agent_v2.resolve.names import trained_tasks
 from scalable_agent_v2.settings.calls import Call
 from scalable_agent_v2.settings.config import Config
 from scalable_agent_v2.settings.method_text import NONE, read_methods, write_methods
@@ -17,24 +19,17 @@ class Choice(NamedTuple):
     settings: dict[str, Any]
 
 
-def default_method(config: Config) -> str:
-    return name_of(Clear) if (config.agent, config.level_name) == ("impala", "sequential") else NONE
-
-
 def with_methods(config: Config) -> tuple[Config, tuple[Method, ...]]:
     """Returns the config with every setting of its `method` filled in, and all methods that run."""
-    if config.agent not in ("impala", "a2c", "ppo") and config.method not in (None, NONE):
-        raise ConfigError(
-            f"--agent={config.agent} takes no --method, which is for impala, ppo and a2c. "
-            "Its memory is chosen by --replay."
-        )
-    choices = choose(config.method or default_method(config), config.method_classes)
+    is_sequence = config.level_name == "sequential"
+    default = agent_class(config.agent).method_on_sequences if is_sequence else NONE
+    choices = choose(config.method or default, config.method_classes)
     unroll = config.unroll_length * config.num_action_repeats
     text, methods = instantiate(choices, max(config.total_environment_frames // 2, unroll))
     methods = tuple(loading.with_companions(methods))
-    loading.refuse_misfits(methods)
+    loading.check_combination(methods)
     for method in methods:
-        _refuse_misfit(method, config, unroll)
+        _check_method(method, config, unroll)
     return _with_modules(config.changed(method=text), methods), methods
 
 
@@ -86,7 +81,7 @@ def instantiate(
 
 
 def _with_modules(config: Config, methods: tuple[Method, ...]) -> Config:
-    """A network has modules only while a method tends them."""
+    """A network has modules only while a method uses them."""
     if not (needed := max((method.num_modules for method in methods), default=0)):
         return config.changed(num_modules=None)
     if config.task_aware == "masks":
@@ -96,21 +91,27 @@ def _with_modules(config: Config, methods: tuple[Method, ...]) -> Config:
             f"One module is trained at a time, and {config.level_name} plays all tasks at once. "
             "Choose --level_name=sequential, or another --method."
         )
-    return config.with_defaults({"num_modules": needed})
+    tasks = len(trained_tasks(config))  # A few more, since a task may take a module too many.
+    return config.with_defaults({"num_modules": needed if tasks <= needed else min(tasks + 2, 256)})
 
 
-def _refuse_misfit(method: Method, config: Config, unroll_frames: int) -> None:
-    name = name_of(type(method))
+def _check_method(method: Method, config: Config, unroll_frames: int) -> None:
+    name, agent = name_of(type(method)), agent_class(config.agent)
     if method.told != "nothing" and config.level_name != "sequential":
         raise ConfigError(
             f"Method {name} is told the {method.told}, so it needs --level_name=sequential."
         )
     if method.task_aware and config.task_aware not in (method.task_aware, "masks"):
         raise ConfigError(f"Method {name} needs a run with --task_aware={method.task_aware}.")
-    if isinstance(method, Replay) and config.agent != "impala":
+    if method.needs_recent_data and not agent.has_recent_data:
+        raise ConfigError(
+            f"Method {name} judges by what has just been played, and --agent={config.agent} learns "
+            "from a buffer. Choose another --agent or --method."
+        )
+    if isinstance(method, Replay) and method.replay_ratio and not agent.learns_from_old_data:
         raise ConfigError(
             f"Method {name} replays unrolls, and --agent={config.agent} learns from fresh ones "
-            "alone. Choose --agent=impala, or a method without replay."
+            "alone. Choose another --agent, or a method without replay."
         )
     if isinstance(method, Replay) and (method.replay_capacity_frames or 0) < unroll_frames:
         raise ConfigError(

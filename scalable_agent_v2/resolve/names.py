@@ -12,11 +12,11 @@ from scalable_agent_v2.environments.suites import SUITES, held_out_task
 from scalable_agent_v2.environments.tasks import SCHEDULES, Task, find_task
 from scalable_agent_v2.errors import ConfigError
 from scalable_agent_v2.resolve import presets
-from scalable_agent_v2.settings.config import Config
+from scalable_agent_v2.resolve.agents import DEFAULT_AGENT
+from scalable_agent_v2.settings.config import LISTS_OF_TASKS, Config
 
 DEFAULT_LEVEL = "explore_goal_locations_small"
 _NO_TASKS = ("none",)
-_MULTI_TASK_LEVELS = ("sequential", "simultaneous")
 
 
 def suite_of(config: Config) -> str | None:
@@ -25,7 +25,7 @@ def suite_of(config: Config) -> str | None:
         families = {task_of(config, name).family for name in config.tasks}
     except ConfigError:  # A Python function made a stored run's task.
         return None
-    return families.pop() if len(families) == 1 and families <= set(presets.BY_KIND) else None
+    return families.pop() if len(families) == 1 and families <= presets.kinds() else None
 
 
 def task_of(config: Config, name: str) -> Task:
@@ -95,14 +95,14 @@ def tidy_names(config: Config) -> Config:
 
 
 def default_logdir(given: Config) -> str:
-    named = with_tasks(given).with_defaults(presets.COMMON)
+    named = with_tasks(given).with_defaults({"agent": DEFAULT_AGENT, "seed": 1})
     in_the_name = ("agent", "seed")
     others = {k: v for k, v in given.learning_settings().items() if k not in in_the_name}
     digest = hashlib.sha256(json.dumps(others, sort_keys=True).encode()).hexdigest()[:8]
     if given.branch_from:  # Its agent, its level and its seed may be the parent's.
         seed = "" if given.seed is None else f"{given.seed}-"
         return f"runs/{file_name(Path(given.branch_from).name)}-branch-{seed}{digest}"
-    return f"runs/{named.agent}-{file_name(named.level_name)}-{named.seed}-{digest}"
+    return f"runs/{file_name(named.agent)}-{file_name(named.level_name)}-{named.seed}-{digest}"
 
 
 def file_name(name: str) -> str:
@@ -114,7 +114,7 @@ def with_tasks(config: Config) -> Config:
     level, tasks = config.level_name, config.tasks
     if level is None:
         level = DEFAULT_LEVEL if tasks is None else tasks[0] if len(tasks) == 1 else "sequential"
-    if level in _MULTI_TASK_LEVELS:
+    if level in LISTS_OF_TASKS:
         tasks = tasks or SUITES["minatar"]
     else:
         own = tuple(dmlab30.SCORES) if level == "dmlab30" else (level,)

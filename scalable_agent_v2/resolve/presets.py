@@ -1,405 +1,77 @@
-"""The tables of defaults, by the kind of task and by agent. `defaults.py` applies them."""
+"""Reads the files of defaults. presets/common.toml explains their format and their order."""
 
+import dataclasses
+import functools
+import tomllib
+from collections.abc import Collection, Iterator
+from pathlib import Path
 from typing import Any
 
-COMMON: dict[str, Any] = {
-    "agent": "impala",
-    "seed": 1,
-    "num_action_repeats": 1,
-    "core": "none",
-    "activation": "relu",
-    "hidden_size": 64,  # Of mlp, as in the other tables. An image torso's is in BY_TORSO.
-    "layer_norm": False,
-    "value_torso": "shared",
-    "head_scale": 0.01,
-    "discounting": 0.99,
-    "baseline_cost": 0.5,
-    "reward_scale": 1.0,
-    "reward_clipping": "abs_one",
-    "optimizer": "adam",
-    "learning_rate_schedule": "linear",
-    "max_gradient_norm": 40.0,
-    "actor_update_period": 1,
-    "target_update_period": 1,
-    "target_tau": 1.0,
-    "policy_average": 0.0,
-    "relative_losses": False,
-    "boredom_noise": 0.0,
-    "deterministic": False,
-    "precision": "auto",
-    "strategy": "auto",
-    "evaluation_policy": "sample",
-    "keep": "policy",
-    "checkpoint_seconds": 30.0,
-    "environment_timeout_seconds": 120.0,
-}
-OPTIMIZERS: dict[str, dict[str, Any]] = {
-    "adam": {"epsilon": 1e-7},
-    "muon": {"epsilon": 1e-7, "muon_step": 0.35, "muon_weight_decay": 0.025},
-    "rmsprop": {"decay": 0.99, "momentum": 0.0, "epsilon": 0.1},
-}
-BY_TORSO: dict[str, dict[str, Any]] = {
-    "mlp": {"hidden_layers": 2},
-    "small": {"hidden_size": 128, "hidden_layers": 1, "filters_scale": 1.0},
-    "shallow": {"hidden_size": 256, "hidden_layers": 1, "filters_scale": 1.0},
-    "nature": {"hidden_size": 512, "hidden_layers": 1, "filters_scale": 1.0},
-    "deep": {"hidden_size": 256, "hidden_layers": 1, "filters_scale": 1.0},
-}
+from scalable_agent_v2.agents import Agent
+from scalable_agent_v2.errors import ConfigError, suggest
+from scalable_agent_v2.resolve.agents import BUILT_IN
+from scalable_agent_v2.settings.config import FIELDS
+from scalable_agent_v2.settings.parsers import read_users_text
 
-# `total_environment_frames` is for one task alone; a list runs for `cycles`, by default 2.
-# `environments` is the number that the actors share between them.
-BY_KIND: dict[str, dict[str, Any]] = {
-    "minatar": {
-        "frames_per_task": 800_000,
-        "total_environment_frames": 2_000_000,
-        "environments": 128,
-        "batch_size": 64,
-        "unroll_length": 10,
-        "activation": "leaky_relu",  # Adam at this rate kills most plain ReLUs on a sparse reward.
-        "learning_rate": 0.003,
-        "discounting": 0.97,
-        "entropy_cost": 0.01,
-        "max_episode_frames": 10_000,
-    },
-    "atari": {
-        "frames_per_task": 10_000_000,
-        "total_environment_frames": 25_000_000,
-        "activation": "leaky_relu",
-        "pixel_mean": 0.25,  # Or a plain background drowns the few pixels that move.
-        "pixel_std": 0.25,
-        "num_action_repeats": 4,
-        "width": 84,
-        "height": 84,
-        "torso": "nature",
-        "environments": 32,
-        "batch_size": 16,
-        "unroll_length": 10,
-        "learning_rate": 0.0007,
-        "entropy_cost": 0.01,
-        "max_episode_frames": 108_000,
-    },
-    "doom": {
-        "frames_per_task": 500_000,
-        "total_environment_frames": 1_000_000,
-        "activation": "leaky_relu",
-        "pixel_mean": 0.25,  # Its pictures are dark and flat.
-        "pixel_std": 0.125,
-        "num_action_repeats": 4,
-        "width": 64,
-        "height": 48,
-        "torso": "shallow",
-        "environments": 16,
-        "batch_size": 16,
-        "unroll_length": 8,
-        "learning_rate": 0.0007,
-        "discounting": 0.97,
-        "entropy_cost": 0.005,
-        "max_episode_frames": 10_000,
-    },
-    "minigrid": {
-        "frames_per_task": 300_000,
-        "total_environment_frames": 1_000_000,
-        "environments": 64,
-        "batch_size": 32,
-        "unroll_length": 10,
-        "learning_rate": 0.002,
-        "entropy_cost": 0.005,
-        "max_episode_frames": 10_000,
-    },
-    "dmlab": {  # The original agent's.
-        "frames_per_task": 100_000_000,
-        "total_environment_frames": 1_000_000_000,
-        "num_action_repeats": 4,
-        "width": 96,
-        "height": 72,
-        "torso": "deep",
-        "core": "lstm",
-        "head_scale": 1.0,
-        "num_actors": 4,
-        "environments_per_actor": 1,
-        "batch_size": 2,
-        "unroll_length": 100,
-        "optimizer": "rmsprop",
-        "learning_rate": 0.00048,
-        "entropy_cost": 0.00025,
-        "max_gradient_norm": 0.0,
-        "test_num_episodes": 10,
-        "max_episode_frames": 108_000,
-        "checkpoint_seconds": 600.0,
-        "environment_timeout_seconds": 600.0,
-    },
-    "procgen": {
-        "frames_per_task": 5_000_000,
-        "total_environment_frames": 25_000_000,
-        "cycles": 5,
-        "activation": "leaky_relu",
-        "pixel_mean": 0.25,
-        "pixel_std": 0.25,
-        "torso": "shallow",
-        "environments": 64,
-        "batch_size": 64,
-        "unroll_length": 10,
-        "learning_rate": 0.0007,
-        "discounting": 0.97,
-        "entropy_cost": 0.01,
-        "max_episode_frames": 10_000,
-    },
-    "minihack": {
-        "frames_per_task": 10_000_000,
-        "total_environment_frames": 10_000_000,
-        "activation": "leaky_relu",
-        "environments": 32,
-        "batch_size": 32,
-        "unroll_length": 10,
-        "learning_rate": 0.001,
-        "discounting": 0.97,
-        "entropy_cost": 0.005,
-        "max_episode_frames": 10_000,
-    },
-    "metaworld": {
-        "frames_per_task": 1_000_000,
-        "total_environment_frames": 1_000_000,
-        "cycles": 1,
-        "environments": 16,
-        "batch_size": 16,
-        "unroll_length": 16,
-        "hidden_size": 128,
-        "learning_rate": 0.001,
-        "discounting": 0.97,
-        "entropy_cost": 0.002,
-        "activation": "tanh",
-        "value_torso": "separate",
-        "reward_scale": 0.01,
-        "reward_clipping": "none",
-        # Its numbers are metres. An object that lay still would get a deviation near zero.
-        "normalize_observations": False,
-        "max_episode_frames": 10_000,
-    },
-    "images": {
-        "frames_per_task": 1_000_000,
-        "total_environment_frames": 2_000_000,
-        "environments": 32,
-        "batch_size": 16,
-        "unroll_length": 10,
-        "learning_rate": 0.0005,
-        "entropy_cost": 0.01,
-        "max_episode_frames": 30_000,
-    },
-    "discrete": {
-        "frames_per_task": 250_000,
-        "total_environment_frames": 500_000,
-        "environments": 64,
-        "batch_size": 16,
-        "unroll_length": 16,
-        "learning_rate": 0.002,
-        "entropy_cost": 0.001,
-        "activation": "tanh",
-        "value_torso": "separate",
-        "reward_scale": 0.1,
-        "reward_clipping": "none",
-        "max_episode_frames": 10_000,
-    },
-    "continuous": {
-        "frames_per_task": 500_000,
-        "total_environment_frames": 1_000_000,
-        "environments": 64,
-        "batch_size": 16,
-        "unroll_length": 16,
-        "learning_rate": 0.001,
-        "discounting": 0.95,
-        "entropy_cost": 0.0,
-        "activation": "tanh",
-        "value_torso": "separate",
-        "reward_scale": 0.1,
-        "reward_clipping": "none",
-        "max_episode_frames": 10_000,
-    },
-}
+FOLDER = Path(__file__).parents[1] / "presets"
+_OF_ALL_AGENTS = ("common.toml", "tasks.toml")
+_CONDITIONS = ("kind", "has", "level", "torso", "optimizer", "replay")
+_KEYS = (*FIELDS, "environments", "cycles")
+Table = tuple[dict[str, list[str]], dict[str, Any]]  # Its conditions, and its defaults.
 
-_OFF_POLICY: dict[str, Any] = {
-    "evaluation_policy": "greedy",
-    "replay": "uniform",
-    "replay_capacity_frames": 100_000,
-    "total_environment_frames": 100_000,
-    "frames_per_task": 50_000,
-    "warmup_frames": 1000,
-    "reward_scale": 1.0,
-}
-_DQN_ON_IMAGES: dict[str, Any] = {
-    "total_environment_frames": 10_000_000,
-    "frames_per_task": 2_000_000,
-    "replay_capacity_frames": 400_000,
-    "warmup_frames": 20_000,
-    "exploration_frames": 1_000_000,
-    "learning_rate": 0.0001,
-    "target_update_period": 500,
-    "updates_per_step": 0.125,
-    "batch_size": 32,
-    "checkpoint_seconds": 600.0,
-}
-# On top of the kind's: by agent, then by agent and kind, then by agent and task.
-BY_AGENT: dict[str, dict[str, Any]] = {
-    "impala minatar": {  # See docs/agents.md.
-        "layer_norm": True,
-        "policy_average": 0.005,
-        "discounting": 0.98,
-        "optimizer": "muon",
-        "entropy_cost": 0.003,
-        "relative_losses": True,
-        "boredom_noise": 2.0,
-        "learning_rate_schedule": "constant",
-    },
-    "impala continuous": {  # A narrow Gaussian needs a short policy lag.
-        "hidden_size": 128,
-        "environments": 32,
-        "batch_size": 32,
-        "unroll_length": 8,
-        "learning_rate": 0.002,
-        "entropy_cost": 0.003,
-        "log_std_rate": 4.0,
-    },
-    "impala procgen": {"optimizer": "muon", "learning_rate": 0.001, "entropy_cost": 0.003},
-    "impala metaworld": {"log_std_rate": 4.0},
-    "dqn": {
-        **_OFF_POLICY,
-        "environments": 8,
-        "unroll_length": 8,
-        "batch_size": 64,
-        "hidden_size": 128,
-        "activation": "relu",
-        "optimizer": "adam",
-        "learning_rate": 0.001,
-        "max_gradient_norm": 10.0,
-        "n_step": 3,
-        "updates_per_step": 0.25,
-        "target_update_period": 100,
-        "exploration_frames": 10_000,
-        "final_epsilon": 0.05,
-    },
-    "dqn discrete": {
-        "n_step": 6,
-        "learning_rate": 0.002,
-        "final_epsilon": 0.02,
-        "updates_per_step": 0.5,
-        "target_update_period": 150,
-    },
-    **{f"dqn {kind}": _DQN_ON_IMAGES for kind in ("atari", "doom", "images", "procgen")},
-    "dqn minatar": {
-        "total_environment_frames": 1_000_000,
-        "frames_per_task": 200_000,
-        "environments": 32,
-        "activation": "leaky_relu",
-        "discounting": 0.99,
-        "warmup_frames": 5000,
-        "exploration_frames": 50_000,
-        "updates_per_step": 0.0625,
-    },
-    "dqn dmlab": {**_DQN_ON_IMAGES, "core": "none"},
-    "a2c": {
-        "environments": 32,
-        "unroll_length": 8,
-        "entropy_cost": 0.01,
-        "max_gradient_norm": 0.5,
-    },
-    "a2c discrete": {"entropy_cost": 0.001},
-    "a2c continuous": {"entropy_cost": 0.0},
-    "ppo": {
-        "environments": 32,
-        "unroll_length": 32,
-        "epochs": 4,
-        "minibatches": 8,
-        "clip_range": 0.2,
-        "gae_lambda": 0.95,
-        "learning_rate": 0.001,
-        "discounting": 0.99,
-        "entropy_cost": 0.01,
-        "max_gradient_norm": 0.5,
-    },
-    "ppo discrete": {"epochs": 10, "total_environment_frames": 100_000, "frames_per_task": 100_000},
-    "ppo continuous": {
-        "epochs": 10,
-        "minibatches": 16,
-        "unroll_length": 64,
-        "entropy_cost": 0.0,
-        "learning_rate": 0.0005,
-        "reward_scale": 0.03,
-    },
-    "ppo Pendulum-v1": {
-        "total_environment_frames": 200_000,
-        "discounting": 0.95,
-        "learning_rate": 0.002,
-        "reward_scale": 0.1,
-    },
-    **{
-        f"ppo {kind}": {"learning_rate": 0.00025} for kind in ("atari", "doom", "images", "procgen")
-    },
-    "td3": {
-        **_OFF_POLICY,
-        "environments": 4,
-        "unroll_length": 8,
-        "batch_size": 128,
-        "activation": "relu",
-        "learning_rate": 0.002,
-        "discounting": 0.99,
-        "max_gradient_norm": 0.0,
-        "n_step": 1,
-        "updates_per_step": 1.0,
-        "target_tau": 0.02,
-        "exploration": "ou",
-        "exploration_std": 0.5,
-        "target_noise_std": 0.2,
-        "policy_delay": 2,
-    },
-    "td3 Pendulum-v1": {"total_environment_frames": 20_000, "discounting": 0.98},
-    "td3 MountainCarContinuous-v0": {
-        "total_environment_frames": 50_000,
-        "warmup_frames": 5000,
-        "updates_per_step": 0.5,
-    },
-}
-# On top of BY_TORSO and OPTIMIZERS: by agent, kind, and the run's torso or optimizer.
-BY_PART: dict[str, dict[str, Any]] = {
-    "impala minatar small": {"filters_scale": 2.0},
-    "impala minatar muon": {"muon_step": 0.2},
-}
-BY_REPLAY: dict[str, dict[str, Any]] = {  # The exponents are Schaul et al.'s.
-    "proportional": {"priority_exponent": 0.6, "importance_exponent": 0.4},
-    "rank": {"priority_exponent": 0.7, "importance_exponent": 0.5},
-    "gan": {
-        "replay_capacity_frames": 256,
-        "n_step": 1,
-        "gan_data": "whole",
-        "best_episode": "none",
-    },
-    "generative": {"replay_capacity_frames": 256, "n_step": 1},
-}
 
-# A falling rate would favour the first tasks of a list. One task ends higher with it.
-FOR_A_LIST: dict[str, Any] = {"learning_rate_schedule": "constant", "evaluations_per_phase": 4}
-# With less, a policy that has mastered one task never tries the next one's other answers.
-FOR_A_LIST_BY_AGENT: dict[str, dict[str, Any]] = {
-    f"{agent} discrete": {"entropy_cost": 0.02} for agent in ("impala", "a2c")
-}
-FOR_ONE_TASK: dict[str, Any] = {"frames_per_task": None, "evaluations_per_phase": 10}
-# Stored with a run, so that a later preset cannot change it.
-FOR_IMAGES: dict[str, Any] = {"pixel_mean": 0.0, "pixel_std": 1.0}
-FOR_VECTORS: dict[str, Any] = {"normalize_observations": True}
-FOR_MUON_ON_WIDE_ENDS: dict[str, Any] = {"muon_matrices": "hidden"}
-FOR_GAUSSIANS: dict[str, Any] = {"log_std_rate": 1.0}
+def defaults_for(agent: type[Agent], **facts: Collection[str | None]) -> dict[str, Any]:
+    """`facts` has, for some of the conditions, the values that hold."""
+    values = _field_defaults(agent)
+    for conditions, defaults in (
+        x for name in (*_OF_ALL_AGENTS, *agent.presets) for x in read(name)
+    ):
+        if all({*allowed} & {*facts.get(name, ())} for name, allowed in conditions.items()):
+            values |= defaults
+    return values
 
-# Episodes of an evaluation on each occasion, by task or by family. Measures rest on those at a
-# boundary: the run's start, and each phase's end.
-OCCASIONS = ("ordinary", "boundary", "last")
-EPISODES = {
-    "": (16, 32, 100),
-    "minatar/freeway": (2, 10, 10),  # Each takes 2,500 steps.
-    "minatar/breakout": (32, 100, 200),
-    "minatar": (8, 32, 100),
-    "atari": (2, 10, 16),
-    "doom/basic": (16, 32, 100),
-    "doom": (4, 16, 32),
-    "dmlab": (4, 10, 10),
-    "metaworld": (10, 20, 50),
-    "procgen": (16, 32, 64),
-    "minihack": (16, 32, 64),
-}
+
+def kinds() -> set[str]:
+    return {kind for conditions, _ in read("tasks.toml") for kind in conditions.get("kind", ())}
+
+
+def defaults_by_case(name: str) -> Iterator[tuple[str, Any]]:
+    """Yields a setting's defaults, each with words for its case. "" is every other case."""
+    of_agents = {x: _field_defaults(agent).get(name) for x, agent in BUILT_IN.items()}
+    of_agents = {agent: value for agent, value in of_agents.items() if value is not None}
+    is_shared = len({*of_agents.values()}) == 1
+    yield from (("" if is_shared else agent, value) for agent, value in of_agents.items())
+    files = dict.fromkeys((*_OF_ALL_AGENTS, *(x for own in BUILT_IN.values() for x in own.presets)))
+    for file in files:
+        owner = [] if file in _OF_ALL_AGENTS else [Path(file).stem]
+        for conditions, defaults in read(file):
+            for key in {name, name.removesuffix("_per_actor")} & defaults.keys():
+                yield " ".join([*owner, *map("/".join, conditions.values())]), defaults[key]
+
+
+@functools.cache
+def episodes() -> dict[str, list[int]]:
+    return tomllib.loads((FOLDER / "episodes.toml").read_text())
+
+
+@functools.cache
+def read(name: str | Path) -> list[Table]:
+    path = FOLDER / name
+    try:
+        document = tomllib.loads(read_users_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(f"{path} is not TOML: {error}.") from None
+    tables: list[Table] = [({}, {k: x for k, x in document.items() if not isinstance(x, dict)})]
+    for header, defaults in document.items():
+        if isinstance(defaults, dict):
+            pairs = (condition.partition("=") for condition in header.split())
+            tables.append(({key: values.split(",") for key, _, values in pairs}, defaults))
+    for table in tables:
+        for keys, known in zip(table, (_CONDITIONS, _KEYS), strict=True):
+            for key in keys.keys() - known:
+                raise ConfigError(f"{path} has {key!r}, which means nothing. {suggest(key, known)}")
+    return tables
+
+
+def _field_defaults(agent: type[Agent]) -> dict[str, Any]:
+    return {each.name: each.default for each in dataclasses.fields(agent) if each.name in FIELDS}

@@ -20,7 +20,7 @@ from scalable_agent_v2.settings.method_text import setting_in
 MAX_PHASES = 100_000
 _BYTES_OF_A_RUN, _BYTES_OF_A_WORKER = 2e9, 50e6
 _BYTES_OF_A_WEIGHT = 20  # With its gradient, the optimizer's slots and the copies that play.
-_CAPACITY = "replay_capacity_frames"  # A flag for DQN and TD3, and a method's setting for IMPALA.
+_CAPACITY = "replay_capacity_frames"  # A flag for an agent's buffer, and a setting of a method.
 _CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
@@ -36,28 +36,13 @@ def runs_at_once(cores: int) -> int:
     return max(1, min(cores, int(usable_memory() // _BYTES_OF_A_RUN)))
 
 
-def evaluators(num_tasks: int) -> int:
-    """Each task has one of these workers. With a few, short tasks need not wait for a long one."""
-    return min(num_tasks, max(startup.usable_cores(), 3), 8)
-
-
 def worker_bytes(config: Config, num_tasks: int) -> float:
     """All workers together may keep environments in a quarter of the memory."""
-    return usable_memory() / 4 / (_local_actors(config) + evaluators(num_tasks))
+    return usable_memory() / 4 / (config.local_actors + startup.num_evaluators(num_tasks))
 
 
 def likely_replay_bytes(config: Config, spec: SharedSpec, frames: float = math.inf) -> float:
-    return least_replay_bytes(config, spec, frames) * (3 if config.agent == "impala" else 1)
-
-
-def least_replay_bytes(config: Config, spec: SharedSpec, frames: float = math.inf) -> float:
-    """On disk for IMPALA, where even the plainest frames compress no further; else in memory."""
-    steps = min(_capacity_frames(config), config.total_environment_frames, frames)
-    steps //= config.num_action_repeats
-    if config.agent == "impala":
-        return steps * (20 + _numbers(spec) / 500)
-    sizes = [x.shape[0] * x.shape[1] if x.kind == "image" else 8 * x.shape[0] for x in spec.inputs]
-    return steps * (sum(sizes) + 14)
+    return 3 * _least_file_bytes(config, spec, frames) + _least_buffer_bytes(config, spec, frames)
 
 
 def refuse_too_large(
@@ -67,7 +52,7 @@ def refuse_too_large(
         config.total_environment_frames > MAX_PHASES * np.mean(config.frames_per_task)
     ):
         raise ConfigError(f"The run has over {MAX_PHASES:,} phases; raise --frames_per_task.")
-    actors = _local_actors(config)
+    actors = config.local_actors
     length = config.unroll_length + 1
     environments = actors * config.environments_per_actor
     learned = (config.batch_size or environments) * (2 if config.replay else length)
@@ -75,11 +60,8 @@ def refuse_too_large(
     batches = _numbers(spec) * 3 * environments * length + actors * _BYTES_OF_A_WORKER
     batches += learned * (12 * _numbers(spec) + 16 * (config.hidden_size or 0))
     # Each step holds a policy, and the losses make several more of that size.
-    batches += (
-        4
-        * (sum(spec.actions.counts) or spec.actions.size)
-        * (3 * environments * length + 8 * learned)
-    )
+    outputs = sum(spec.actions.counts) or spec.actions.size
+    batches += 4 * outputs * (3 * environments * length + 8 * learned)
     if (network := _BYTES_OF_A_WEIGHT * _least_weights(config, spec)) > usable_memory():
         raise ConfigError(
             f"The network needs at least {_size(network)} of memory, and there is "
@@ -87,15 +69,12 @@ def refuse_too_large(
         )
     if not config.has_actor_hosts:
         batches += environments * max(tasks[name].engine.bytes_each for name in config.tasks)
-    # Every slot has an entry in memory, however short the run.
-    slots = _capacity_frames(config) // config.num_action_repeats
-    if config.agent == "impala":
-        replay = 18 * slots / config.unroll_length
-    else:  # A checkpoint makes a copy.
-        replay = max(
-            2 * least_replay_bytes(config, spec),
-            slots * (30 + 16 * sum(x.shape[-1] for x in spec.inputs)),
-        )
+    # Every slot has an entry in memory, however short the run. A checkpoint copies the buffer.
+    slots = (config.replay_capacity_frames or 0) // config.num_action_repeats
+    of_slots = slots * (48 + 16 * sum(x.shape[-1] for x in spec.inputs))
+    replay = max(2 * _least_buffer_bytes(config, spec), of_slots)
+    row_frames = config.num_action_repeats * (1 if config.replay else config.unroll_length)
+    replay += 18 * (setting_in(config.method, _CAPACITY) or 0) / row_frames
     if batches + replay > usable_memory():
         flags = "--batch_size, --unroll_length, --num_actors or --environments_per_actor"
         raise ConfigError(
@@ -104,7 +83,8 @@ def refuse_too_large(
             f"Lower {_capacity_as_typed(config) if replay > batches else flags}."
         )
     existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    disk, free = least_replay_bytes(config, spec), shutil.disk_usage(existing).free
+    disk = _least_file_bytes(config, spec) + _least_buffer_bytes(config, spec)
+    free = shutil.disk_usage(existing).free
     if is_new and disk > free:
         raise ConfigError(
             f"The replay needs at least {_size(disk)} of disk, and {_size(free)} is free. "
@@ -120,12 +100,19 @@ def _least_weights(config: Config, spec: SharedSpec) -> float:
     return width * (features + width * ((config.hidden_layers or 1) - 1))
 
 
-def _local_actors(config: Config) -> int:
-    return 1 if config.has_actor_hosts else config.num_actors or 1
+def _least_file_bytes(config: Config, spec: SharedSpec, frames: float = math.inf) -> float:
+    """Of a method's replay. Even the plainest frames compress no further."""
+    steps = _steps_kept(config, setting_in(config.method, _CAPACITY), frames)
+    return steps * (20 + _numbers(spec) / 500)
 
 
-def _capacity_frames(config: Config) -> int:
-    return config.replay_capacity_frames or setting_in(config.method, _CAPACITY) or 0
+def _least_buffer_bytes(config: Config, spec: SharedSpec, frames: float = math.inf) -> float:
+    sizes = [x.shape[0] * x.shape[1] if x.kind == "image" else 8 * x.shape[0] for x in spec.inputs]
+    return _steps_kept(config, config.replay_capacity_frames, frames) * (sum(sizes) + 14)
+
+
+def _steps_kept(config: Config, capacity: int | None, frames: float) -> float:
+    return min(capacity or 0, config.total_environment_frames, frames) // config.num_action_repeats
 
 
 def _capacity_as_typed(config: Config) -> str:

@@ -5,10 +5,8 @@ from typing import NamedTuple
 
 from tqdm import tqdm
 
-from scalable_agent_v2 import agents
-from scalable_agent_v2.backend import startup
-from scalable_agent_v2.resolve import defaults, resources
-from scalable_agent_v2.resolve.plans import Plan
+from scalable_agent_v2.resolve import resources
+from scalable_agent_v2.resolve.experiment import Experiment, start_tensorflow
 
 _COPIES_IN_A_STATE = 4  # The weights, two slots of the optimizer, and a target or a teacher.
 
@@ -18,7 +16,7 @@ class KeptBytes(NamedTuple):
     state: float
 
 
-def describe(plan: Plan) -> str:
+def describe(plan: Experiment) -> str:
     policy, state = (tqdm.format_sizeof(each, "B") for each in kept_bytes(plan))
     return (
         f"Evaluation plays {evaluation_episodes(plan):,} episodes. The ends of "
@@ -27,17 +25,17 @@ def describe(plan: Plan) -> str:
     )
 
 
-def evaluation_episodes(plan: Plan) -> int:
+def evaluation_episodes(plan: Experiment) -> int:
     config, phases = plan.config, len(plan.schedule.phases)
     times = {"ordinary": (config.evaluations_per_phase - 1) * phases, "boundary": phases, "last": 1}
     return sum(
-        count * defaults.episodes(config, task, occasion)
-        for task in plan.tasks.values()
+        count * episodes[occasion]
+        for episodes in plan.episodes.values()
         for occasion, count in (times.items() if config.evaluations_per_phase else ())
     )
 
 
-def kept_bytes(plan: Plan) -> KeptBytes:
+def kept_bytes(plan: Experiment) -> KeptBytes:
     """Of all phases' ends together. It loads TensorFlow, to count the weights."""
     policies = len(plan.schedule.phases) * _policy_bytes(plan)
     replays = sum(
@@ -47,7 +45,7 @@ def kept_bytes(plan: Plan) -> KeptBytes:
     return KeptBytes(policies, _COPIES_IN_A_STATE * policies + replays)
 
 
-def _policy_bytes(plan: Plan) -> int:
-    startup.start_tensorflow_for(plan.config)
-    policy = agents.module_of(plan.config.agent).make_policy(plan.config, plan.spec)
+def _policy_bytes(plan: Experiment) -> int:
+    start_tensorflow(plan.config)
+    policy = plan.make_policy()
     return sum(math.prod(each.shape) * each.dtype.size for each in policy.variables)

@@ -1,6 +1,5 @@
-"""What runs and studies show while they go: settings, progress, and a closing table."""
+"""What runs and studies show while they go: progress, and a closing table."""
 
-import shlex
 import signal
 import sys
 import time
@@ -12,7 +11,6 @@ from tqdm import tqdm
 
 from scalable_agent_v2.backend.signals import StopRequest
 from scalable_agent_v2.report import measures, numbers
-from scalable_agent_v2.settings.config import FIELDS, Config, as_typed
 from scalable_agent_v2.settings.method_text import method_names
 from scalable_agent_v2.settings.schedules import Schedule
 
@@ -24,23 +22,6 @@ _FIRST_COLUMNS = ("final_return", "peak_return", "cumulative_return", "forgettin
 
 class _Bar(tqdm):
     monitor_interval = 0  # Its monitor is a thread that would outlive the run.
-
-
-def show_settings(config: Config) -> None:
-    """As a shell takes them."""
-    lines: dict[str, list[str]] = {}
-    for name, value in config.given().items():
-        if name != "method":  # It has a line of its own.
-            group, flag = FIELDS[name].metadata["group"], f"--{name}={shlex.quote(as_typed(value))}"
-            own = lines.setdefault(group, [f"{group}:"])
-            own[-1:] = (
-                [f"{own[-1]} {flag}"] if len(own[-1] + flag) < 100 else [own[-1], f"  {flag}"]
-            )
-    print("\n".join(line for own in lines.values() for line in own), flush=True)
-
-
-def show_method(method: str, told: str) -> None:
-    print(f"Method: {shlex.quote(f'--method={method}')}\n  It is told: {told}.", flush=True)
 
 
 def show_summary(summary: Mapping[str, Any]) -> None:
@@ -56,6 +37,8 @@ def show_summary(summary: Mapping[str, Any]) -> None:
     if rows := [[task, *(cell(task, name) for name in columns)] for task in tasks]:
         headers = ["task", *(name.replace("_", " ") for name in columns)]
         print("\n" + tabulate(rows, headers, disable_numparse=True))
+    for note in summary.get("notes", ()):
+        print(f"{note}.")
     if any(errors.values()):
         print("± is the standard error over episodes. It says nothing of other seeds.")
     if (evaluated := summary.get("evaluated_at_frame")) not in (None, summary["frames"]):

@@ -6,11 +6,9 @@ from collections.abc import Callable, Mapping
 
 import tensorflow as tf
 
-from scalable_agent_v2 import agents
 from scalable_agent_v2.acting.evaluation import Evaluation, Evaluator
 from scalable_agent_v2.backend import devices
-from scalable_agent_v2.networks import routing
-from scalable_agent_v2.resolve.plans import Plan
+from scalable_agent_v2.plan import Plan
 from scalable_agent_v2.storage import checkpoints, points
 from scalable_agent_v2.storage.log import RunLog
 from scalable_agent_v2.target_updates import update_target_variables
@@ -21,27 +19,25 @@ class Evaluations:
         self._plan, self._log = plan, log
         self._under_way: tuple[int, Evaluation] | None = None  # With its frame.
         self.close: Callable[[], None] = lambda: None
-        if plan.config.evaluations_per_phase:
+        if plan.evaluation.evaluations_per_phase:
             with tf.device(devices.for_acting()):
-                module = agents.module_of(plan.config.agent)
-                config = devices.for_acting_alone(plan.config)
-                policy = module.make_policy(config, plan.spec)
-                self._copy = routing.for_playing(policy, config.evaluation_policy)
-            self._evaluator = Evaluator(plan, plan.options, self._copy, stop)
+                self._copy = plan.make_policy(only_acts=True)
+            playing = self._copy.for_playing(plan.evaluation.evaluation_policy)
+            self._evaluator = Evaluator(plan, plan.options, playing, stop)
             self.close = self._evaluator.close
         # Goes by the log, so that an evaluation which was cut short is made again on resume.
         self._last = log.evaluations[-1]["frames"] if log.evaluations else -1
 
     @property
     def due(self) -> float:
-        per_phase = self._plan.config.evaluations_per_phase
-        if not per_phase or self._last >= self._plan.config.total_environment_frames:
+        per_phase = self._plan.evaluation.evaluations_per_phase
+        if not per_phase or self._last >= self._plan.schedule.total_frames:
             return math.inf
         return self._plan.schedule.next_evaluation(self._last, per_phase) if self._last >= 0 else 0
 
     @property
-    def lacks_the_first(self) -> bool:
-        """Whether the untrained policy's has been started, and is not in the log."""
+    def initial_is_pending(self) -> bool:
+        """Whether the evaluation at frame 0 has been started, and is not in the log yet."""
         return self._last == 0 and not self._log.evaluations
 
     @property
@@ -52,13 +48,12 @@ class Evaluations:
     def is_done(self) -> bool:
         return bool(self._under_way and self._under_way[1].done())
 
-    def make_up(self, frames: int) -> None:
+    def redo_interrupted(self, frames: int) -> None:
         """Plays the kept policy of each phase's end that a stop left without its evaluation."""
         for point in points.kept(self._plan.folder):
             if self.due <= point.frames < frames:
-                checkpoints.load(
-                    point.variables, {"policy": self._copy.named_variables}, as_played=True
-                )
+                policy = {"policy": self._copy.named_variables}
+                checkpoints.load(point.variables, policy, as_played=True)
                 self._start(point.frames)
                 self.finish()
                 self._log.put_in_order()

@@ -3,17 +3,18 @@
 import contextlib
 import errno
 import logging
+import shlex
 from typing import Any
 
-from scalable_agent_v2.backend import startup
 from scalable_agent_v2.cluster.layout import this_host
 from scalable_agent_v2.errors import ConfigError, DiskError
 from scalable_agent_v2.report import write_report
 from scalable_agent_v2.report.ownership import page_in
-from scalable_agent_v2.resolve.plans import Plan, make_plan
+from scalable_agent_v2.resolve.experiment import Experiment, start_tensorflow
+from scalable_agent_v2.resolve.plans import make_plan
 from scalable_agent_v2.run import costs, display
 from scalable_agent_v2.run.callback import Callback, Listener
-from scalable_agent_v2.settings.config import Config
+from scalable_agent_v2.settings.config import FIELDS, Config, as_typed
 
 _OF_THE_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.EIO)
 _log = logging.getLogger(__name__)
@@ -38,9 +39,9 @@ def train(config: Config, callback: Callback | None = None) -> dict[str, Any]:
         _act_for_a_learner(config)
         return {}
     plan, listener = make_plan(config), Listener(callback)
-    folder, is_chief = plan.folder, this_host(plan.config).number == 0
+    folder, is_chief = plan.folder, this_host(plan.cluster.strategy).number == 0
     with folder.locked() if is_chief else contextlib.nullcontext():
-        _introduce(plan)
+        introduce(plan)
         if is_chief and folder.is_of_other_source(plan.method_sources):
             _log.warning(
                 "The source has changed since %s was trained, and its weights and results are "
@@ -49,7 +50,7 @@ def train(config: Config, callback: Callback | None = None) -> dict[str, Any]:
             )
         if folder.is_finished(plan.config.total_environment_frames):
             print("This run is finished. A higher --total_environment_frames extends it.")
-            summary = {"method": plan.config.method, "told": plan.told} | folder.read_summary()
+            summary = {x: plan.record[x] for x in ("method", "told")} | folder.read_summary()
             summary["logdir"] = str(folder.path)
         else:
             summary = _run(plan, listener)
@@ -68,17 +69,24 @@ def train(config: Config, callback: Callback | None = None) -> dict[str, Any]:
 
 def dry_run(config: Config) -> None:
     """Says what `train` would do, and writes nothing."""
-    _introduce(plan := make_plan(config))
+    introduce(plan := make_plan(config))
     print(costs.describe(plan))
 
 
-def _introduce(plan: Plan) -> None:
-    display.show_settings(plan.config)
-    display.show_method(plan.config.method, plan.told)
+def introduce(plan: Experiment) -> None:
+    """Prints the run's settings as a shell takes them, and then its method."""
+    lines: dict[str, list[str]] = {}
+    for name, value in plan.config.changed(method=None).given().items():
+        group, flag = FIELDS[name].metadata["group"], f"--{name}={shlex.quote(as_typed(value))}"
+        own = lines.setdefault(group, [f"{group}:"])
+        own[-1:] = [f"{own[-1]} {flag}"] if len(own[-1] + flag) < 100 else [own[-1], f"  {flag}"]
+    print("\n".join(line for own in lines.values() for line in own))
+    method = shlex.quote(f"--method={plan.config.method}")
+    print(f"Method: {method}\n  It is told: {plan.record['told']}.", flush=True)
 
 
-def _run(plan: Plan, listener: Listener) -> dict[str, Any]:
-    startup.start_tensorflow_for(plan.config)
+def _run(plan: Experiment, listener: Listener) -> dict[str, Any]:
+    start_tensorflow(plan.config)
     from scalable_agent_v2.run.loop import run  # Wrong settings are refused before this wait.
 
     try:
@@ -92,7 +100,7 @@ def _run(plan: Plan, listener: Listener) -> dict[str, Any]:
 def _act_for_a_learner(config: Config) -> None:
     if not config.has_actor_hosts:
         raise ConfigError("--job_name=actor needs --task=N, a number of its own from 0 on.")
-    startup.start_tensorflow_for(config)
-    from scalable_agent_v2.agents.impala.actor_host import serve_learner
+    start_tensorflow(config)
+    from scalable_agent_v2.run.actor_host import serve_learner
 
     serve_learner(config)

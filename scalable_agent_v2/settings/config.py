@@ -9,7 +9,6 @@ from scalable_agent_v2.errors import ConfigError
 from scalable_agent_v2.settings.calls import read_call, split_short_name
 from scalable_agent_v2.settings.method_text import method_text
 from scalable_agent_v2.settings.parsers import (
-    AGENTS,
     boolean,
     choice,
     integer,
@@ -21,7 +20,10 @@ from scalable_agent_v2.settings.parsers import (
     saved_point,
     text,
 )
+from scalable_agent_v2.settings.schedules import Schedule
 
+AGENTS = ("impala", "ppo", "a2c", "dqn", "td3")  # Each is a module in `agents`.
+LISTS_OF_TASKS = ("sequential", "simultaneous")  # Values of --level_name.
 TASKS, NETWORK, LEARNING = "Tasks", "Network", "Learning"
 METHOD, EVALUATION, EXECUTION = "Against forgetting", "Evaluation", "Execution"
 OFF_POLICY, GENERATIVE, CLUSTER = "DQN and TD3", "Generative replay", "Clusters"
@@ -86,11 +88,12 @@ class Config:
     level_cache_path: str = option(TASKS, path,
         "Folder for DeepMind Lab's compiled levels. Default: in your cache folder.", learning=False)
 
-    agent: str = option(NETWORK, choice(*AGENTS), "impala, ppo, a2c, dqn or td3.")
+    agent: str = option(NETWORK, choice(*AGENTS, or_import=True),
+        f"{', '.join(AGENTS)}, or your own: module:Class. Default: impala.")
     torso: str = option(NETWORK,
         _torso,
         "auto, mlp, small, nature, shallow, deep, or your own Keras layer or Sonnet module: "
-        "module:Class, with optional (key=value, ...).")
+        "module:Class, with optional (key=value, ...). Default: auto, by the suite or the inputs.")
     core: str = option(NETWORK, choice("lstm", "none"), "lstm or none.")
     activation: str = option(NETWORK, choice("relu", "leaky_relu", "tanh", "mish"),
         "Of the built-in torsos: relu, leaky_relu, tanh or mish.")
@@ -101,8 +104,7 @@ class Config:
         "Standardises vectors of floats, by statistics from random play of the first phase.")
     log_std_rate: float = option(NETWORK, number(0, 1000, above=True),
         "Multiplies a Gaussian's log deviation, so that it is learned faster. Above 1, the "
-        "weights behind the mean also slow down as the deviation falls below 1.",
-        agents="impala a2c ppo")
+        "weights behind the mean also slow down as the deviation falls below 1.")
     hidden_size: int = option(NETWORK, integer(1, 8192),
         "Units in each dense layer of a built-in torso.")
     hidden_layers: int = option(NETWORK, integer(1, 64),
@@ -115,17 +117,15 @@ class Config:
         "Units of the mlp that takes the vectors of a task which also shows images. Default: "
         "--hidden_size if that is given, else mlp's.")
     value_torso: str = option(NETWORK, choice("shared", "separate"),
-        "shared with the policy, or separate. A separate one has no LSTM.",
-        agents="impala a2c ppo")
+        "shared with the policy, or separate. A separate one has no LSTM.")
     head_scale: float = option(NETWORK, number(0, 100),
         "Scales the first weights of the policy's and the value's last layer.")
     task_aware: str = option(NETWORK, choice("none", "input", "heads", "masks"),
         "Tells the network the task, in evaluation too: as an input; by heads for each task; or "
-        "by heads and masks, which a method sets. Default: none, or what the method needs.",
-        agents="impala a2c ppo")
+        "by heads and masks, which a method sets. Default: none, or what the method needs.")
     num_modules: int = option(NETWORK, integer(1, 256),
-        "Sets of weights that there is room for. Default: none, or 8 for the method modules.",
-        agents="impala a2c ppo")
+        "Sets of weights that there is room for. Default: for the method modules, 8 or two more "
+        "than the tasks.")
     init_from: str = option(NETWORK, path, "A run whose weights this run starts from.")
 
     branch_from: str = option(LOOKING_BACK, path,
@@ -140,13 +140,11 @@ class Config:
 
     seed: int = option(LEARNING, integer(0, 2**31 - 1), "Seeds weights, actions and worlds.")
     batch_size: int = option(LEARNING, integer(1, 16384),
-        "Unrolls in an update; for dqn and td3, transitions.", agents="impala dqn td3")
+        "Unrolls in an update; for dqn and td3, transitions.")
     unroll_length: int = option(LEARNING, integer(1, 10000), "Agent steps in an unroll.")
     discounting: float = option(LEARNING, number(0, 1), "Discount for each agent step.")
-    entropy_cost: float = option(LEARNING, _COST, "Weight of the entropy bonus.",
-        agents="impala a2c ppo")
-    baseline_cost: float = option(LEARNING, _COST, "Weight of the value loss.",
-        agents="impala a2c ppo")
+    entropy_cost: float = option(LEARNING, _COST, "Weight of the entropy bonus.")
+    baseline_cost: float = option(LEARNING, _COST, "Weight of the value loss.")
     reward_scale: float = option(LEARNING, number(0, 1e9, above=True),
         "Multiplies rewards before clipping. Reported returns stay raw.")
     reward_clipping: str = option(LEARNING, choice("abs_one", "soft_asymmetric", "none"),
@@ -165,69 +163,68 @@ class Config:
     epsilon: float = option(LEARNING, number(0, 1e6, above=True), "The optimizer's epsilon.")
     max_gradient_norm: float = option(LEARNING, _COST, "Clips the gradient's norm. 0 is off.")
     actor_update_period: int = option(LEARNING, integer(1, 10**9),
-        "Updates between refreshes of the acting network.", agents="impala")
+        "Updates between refreshes of the acting network.")
     target_update_period: int = option(LEARNING, integer(1, 10**9),
-        "Updates between refreshes of the network that values are bootstrapped from.",
-        agents="impala dqn td3")
+        "Updates between refreshes of the network that values are bootstrapped from.")
     target_tau: float = option(LEARNING, number(0, 1, above=True),
-        "How far a refresh moves that network. With a period of 1, 1 means no slow network.",
-        agents="impala dqn td3")
+        "How far a refresh moves that network. With a period of 1, 1 means no slow network.")
     policy_average: float = option(LEARNING, number(0, 1),
         "Evaluation, test mode and the export play a running average of the weights, which "
         "moves this far toward them in each update. 0 is off.")
     relative_losses: bool = option(LEARNING, boolean,
-        "Weighs each step's policy and value loss by 2 / (1 + |value|).", agents="impala")
+        "Weighs each step's policy and value loss by 2 / (1 + |value|).")
     boredom_noise: float = option(LEARNING, number(0, 100),
-        "Deviation of lasting noise on the logits, after 100 steps without a reward. 0 is off.",
-        agents="impala")
+        "Deviation of lasting noise on the logits, after 100 steps without a reward. 0 is off.")
 
     method: Any = option(METHOD, method_text,
         "Names with commas between them, each with optional (key=value, ...); your own is "
         "module:Class. Default: clear for IMPALA on a sequence, otherwise none.")
+    penalty_scale: float = option(METHOD, _COST,
+        "Multiplies every method's penalty, and a torso's regularizers. Default: 1.")
 
-    epochs: int = option(PPO, integer(1, 1000), "Passes over each round of unrolls.", agents="ppo")
+    epochs: int = option(PPO, integer(1, 1000), "Passes over each round of unrolls.")
     minibatches: int = option(PPO, integer(1, 4096),
-        "Updates in each pass. It must divide --environments_per_actor.", agents="ppo")
+        "Updates in each pass. It must divide --environments_per_actor.")
     clip_range: float = option(PPO, number(0, 100, above=True),
-        "How far from 1 a probability's ratio is still rewarded.", agents="ppo")
-    gae_lambda: float = option(PPO, number(0, 1), "The advantages' λ.", agents="ppo")
+        "How far from 1 a probability's ratio is still rewarded.")
+    gae_lambda: float = option(PPO, number(0, 1), "The advantages' λ.")
 
     replay: str = option(OFF_POLICY,
         choice("uniform", "reservoir", "proportional", "rank", "greedy", "gan", "generative"),
-        "uniform, reservoir, proportional, rank, greedy, gan or generative.", agents="dqn td3")
+        "uniform, reservoir, proportional, rank, greedy, gan or generative.")
     replay_capacity_frames: int = option(OFF_POLICY, _FRAMES,
         "Size of that replay. IMPALA's is a setting of its method: "
-        "clear(replay_capacity_frames=N).", agents="dqn td3")
+        "clear(replay_capacity_frames=N).")
     priority_exponent: float = option(OFF_POLICY, number(0, 10),
-        "Prioritized replay's α.", agents="dqn td3")
+        "Prioritized replay's α.")
     importance_exponent: float = option(OFF_POLICY, number(0, 1),
-        "Prioritized replay's first β, which rises to 1. 0 is no weights.", agents="dqn td3")
+        "Prioritized replay's first β, which rises to 1. 0 is no weights.")
     n_step: int = option(OFF_POLICY, integer(1, 1000),
-        "Steps of real reward in a target.", agents="dqn td3")
+        "Steps of real reward in a target.")
     updates_per_step: float = option(OFF_POLICY, number(0, 100, above=True),
-        "Updates for each agent step.", agents="dqn td3")
+        "Updates for each agent step.")
     warmup_frames: int = option(OFF_POLICY, integer(0, 10**15),
-        "Frames of random play before the first update.", agents="dqn td3")
+        "Frames of random play before the first update.")
     exploration_frames: int = option(OFF_POLICY, _FRAMES,
-        "Frames over which DQN's ε falls from 1.", agents="dqn")
-    final_epsilon: float = option(OFF_POLICY, number(0, 1), "Where DQN's ε stays.", agents="dqn")
+        "Frames over which DQN's ε falls from 1.")
+    final_epsilon: float = option(OFF_POLICY, number(0, 1), "Where DQN's ε stays.")
     exploration: str = option(OFF_POLICY, choice("gaussian", "ou"),
-        "TD3's noise: gaussian, or ou (Ornstein-Uhlenbeck).", agents="td3")
+        "TD3's noise: gaussian, or ou (Ornstein-Uhlenbeck).")
     exploration_std: float = option(OFF_POLICY, number(0, 100),
-        "Deviation of that noise, where actions span ±1.", agents="td3")
+        "Deviation of that noise, where actions span ±1.")
     target_noise_std: float = option(OFF_POLICY, number(0, 100),
-        "Deviation of the noise that smooths TD3's targets.", agents="td3")
+        "Deviation of the noise that smooths TD3's targets.")
     policy_delay: int = option(OFF_POLICY, integer(1, 1000),
-        "Updates of TD3's critics for each of its actor.", agents="td3")
+        "Updates of TD3's critics for each of its actor.")
 
     gan_data: str = option(GENERATIVE, choice("whole", "sample"),
-        "The GAN sees the whole buffer, or a sample of it.", agents="dqn td3")
+        "The GAN sees the whole buffer, or a sample of it.")
     best_episode: str = option(GENERATIVE, choice("none", "return", "goal"),
-        "Also feeds the GAN the best episode so far: none, return or goal.", agents="dqn td3")
+        "Also feeds the GAN the best episode so far: none, return or goal.")
     goal: tuple[float, ...] = option(GENERATIVE, list_of(number(-1e30, 1e30)),
-        "The first numbers of the state that the best episode ends nearest to.", agents="dqn td3")
+        "The first numbers of the state that the best episode ends nearest to.")
     best_episode_returns: tuple[float, ...] = option(GENERATIVE, list_of(number(-1e30, 1e30)),
-        "Ranges of return that can be best: low,high,low,high.", agents="dqn td3")
+        "Ranges of return that can be best: low,high,low,high.")
 
     evaluation_policy: str = option(EVALUATION, choice("sample", "greedy"),
         "sample draws each action from the policy; greedy takes its likeliest. Test mode and the "
@@ -250,7 +247,7 @@ class Config:
         learning=False)
     num_actors: int = option(EXECUTION, integer(1, 1024),
         "Actors. Each has one process for its environments. Default: by cores, up to 8; 4 for "
-        "dmlab.", learning=False, agents="impala")
+        "dmlab.", learning=False)
     environments_per_actor: int = option(EXECUTION, integer(1, 4096),
         "Environments that an actor steps at once. The actors share the default between them.",
         learning=False)
@@ -271,16 +268,16 @@ class Config:
         learning=False)
     job_name: str = option(CLUSTER, choice("learner", "actor"),
         "learner (the default), or actor for a host that only plays.",
-        learning=False, agents="impala")
+        learning=False)
     task: int = option(CLUSTER, integer(-1, 1023),
         "An actor host's number. 0 makes a learner wait for such hosts. Default: -1, for actors "
         "of its own.",
-        learning=False, agents="impala")
+        learning=False)
     learner_address: str = option(CLUSTER, text,
-        "Where that learner listens. Default: localhost:8000.", learning=False, agents="impala")
+        "Where that learner listens. Default: localhost:8000.", learning=False)
     tls_certificate: str = option(CLUSTER, path,
-        "The learner's certificate, which actors trust.", learning=False, agents="impala")
-    tls_key: str = option(CLUSTER, path, "Its private key.", learning=False, agents="impala")
+        "The learner's certificate, which actors trust.", learning=False)
+    tls_key: str = option(CLUSTER, path, "Its private key.", learning=False)
     # fmt: on
 
     factories: Mapping[str, Callable[[], Any]] = dataclasses.field(default_factory=dict, repr=False)
@@ -347,6 +344,10 @@ class Config:
         return self.task is not None and self.task >= 0
 
     @property
+    def local_actors(self) -> int:
+        return 1 if self.has_actor_hosts else self.num_actors or 1
+
+    @property
     def is_task_aware(self) -> bool:
         return self.task_aware not in (None, "none")
 
@@ -360,10 +361,21 @@ class Config:
         return dataclasses.replace(self, **settings)
 
     def with_defaults(self, defaults: Mapping[str, Any]) -> "Config":
-        """Defaults that belong to other agents are left out."""
-        agent = self.agent or defaults.get("agent") or "impala"
-        own = {k: value for k, value in defaults.items() if agent in FIELDS[k].metadata["agents"]}
-        return self.changed(**own | self.given())
+        return self.changed(**{**defaults, **self.given()})
+
+    def schedule(self) -> Schedule:
+        """Call it on the settings of a whole run."""
+        lengths, total = self.frames_per_task, self.total_environment_frames
+        if lengths is None:  # One task, or dmlab30: each stretch of tasks fills the run.
+            lengths = (-(-total // len(self.tasks)),)
+        if len(lengths) == 1:
+            lengths *= len(self.tasks)
+        # Actors fill a batch between two updates. Without them, each environment plays an unroll.
+        unrolls = self.batch_size if self.num_actors else self.environments_per_actor
+        update_frames = unrolls * self.unroll_length * self.num_action_repeats
+        probe = self.probe_task, self.probe_after_phases
+        is_simultaneous = self.level_name != "sequential"
+        return Schedule(self.tasks, lengths, total, is_simultaneous, *probe, update_frames)
 
     def learning_settings(self) -> dict[str, Any]:
         return {k: value for k, value in self.given().items() if FIELDS[k].metadata["learning"]}

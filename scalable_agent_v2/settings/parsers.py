@@ -12,17 +12,13 @@ from typing import Any
 
 from scalable_agent_v2.errors import ConfigError, suggest
 
-AGENTS = ("impala", "dqn", "a2c", "ppo", "td3")
 MAX_FILE_BYTES = 2**20  # Of a flag file or a study.
 Parser = Callable[[Any], Any]  # Raises ValueError with what a right value looks like.
 
 
-def option(
-    group: str, parse: Parser, text: str, *, learning: bool = True, agents: str = " ".join(AGENTS)
-) -> Any:
+def option(group: str, parse: Parser, text: str, *, learning: bool = True) -> Any:
     """Returns a field that is None until given. `learning` ones cannot change on resume."""
-    metadata: dict[str, Any] = {"group": group, "parse": parse, "help": text, "learning": learning}
-    metadata["agents"] = agents.split()
+    metadata = {"group": group, "parse": parse, "help": text, "learning": learning}
     return dataclasses.field(default=None, metadata=metadata)
 
 

@@ -6,8 +6,6 @@ import functools
 import itertools
 from typing import NamedTuple
 
-from scalable_agent_v2.settings.config import Config
-
 ROUNDS = 20
 Span = tuple[int, int]  # Frames at which a task's training starts and ends.
 
@@ -27,23 +25,6 @@ class Schedule:
     probe_task: str | None = None
     probe_after_phases: int = 0
     update_frames: int = 1  # The most that one update adds to the clock.
-
-    @classmethod
-    def of(cls, config: Config) -> "Schedule":
-        tasks, lengths, total = (
-            config.tasks,
-            config.frames_per_task,
-            config.total_environment_frames,
-        )
-        if lengths is None:  # One task, or dmlab30: each stretch of tasks fills the run.
-            lengths = (-(-total // len(tasks)),)
-        if len(lengths) == 1:
-            lengths *= len(tasks)
-        together = config.level_name != "sequential"
-        unrolls = config.batch_size if config.agent == "impala" else config.environments_per_actor
-        update_frames = unrolls * config.unroll_length * config.num_action_repeats
-        probe = config.probe_task, config.probe_after_phases
-        return cls(tasks, lengths, total, together, *probe, update_frames)
 
     @functools.cached_property
     def phases(self) -> list[Phase]:

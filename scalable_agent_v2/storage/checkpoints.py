@@ -1,6 +1,6 @@
 """Atomic checkpoints: a folder for each, named by its frame, that appears whole or not at all.
 
-Each tensor is stored as group/name. Format 1 stored group/position.
+Each tensor is stored as group/name.
 """
 
 import contextlib
@@ -16,12 +16,10 @@ import numpy as np
 import tensorflow as tf
 
 from scalable_agent_v2.errors import ConfigError, DiskError, RunError
-from scalable_agent_v2.storage import points
+from scalable_agent_v2.storage import migrations, points
 from scalable_agent_v2.storage.folder import FORMAT, RunFolder, sync
-from scalable_agent_v2.storage.migrations import FORMAT1_GROUPS
-from scalable_agent_v2.structs import AVERAGE, MODULES, OPTIMIZER_OF, Items, Policy
+from scalable_agent_v2.structs import AVERAGE, OPTIMIZER_RESETS, Items
 
-_MODULES = f"policy/{MODULES}/"
 _log = logging.getLogger(__name__)
 
 
@@ -61,22 +59,22 @@ def write(folder: Path, items: Items, moment: Moment) -> None:
 
 
 def restore_policy(
-    run: RunFolder, policy: Policy, checkpoint: str | None = None, *, as_played: bool = True
+    run: RunFolder, variables: Any, checkpoint: str | None = None, **options: bool
 ) -> Moment:
     """Without a `checkpoint`, it is the newest that can be read, or else the last kept policy."""
-    items = {"policy": policy.named_variables}
-    newest = None if checkpoint else restore(run, items, as_played=as_played)
-    return newest or load(points.find(run, checkpoint).variables, items, as_played=as_played)
+    items = {"policy": variables}
+    newest = None if checkpoint else restore(run, items, **options)
+    return newest or load(points.find(run, checkpoint).variables, items, **options)
 
 
 def restore(
-    run: RunFolder, items: Items, *, set_aside_damaged: bool = False, as_played: bool = False
+    run: RunFolder, items: Items, *, set_aside_damaged: bool = False, **options: bool
 ) -> Moment | None:
     """Loads the newest checkpoint that is not damaged. Returns None if there is none at all."""
     damaged: list[Path] = []
     for path in map(run.checkpoint, run.saved_frames()):
         try:
-            moment = load(path, items, as_played=as_played)
+            moment = load(path, items, **options)
         except _Damaged:
             damaged.append(path)
             continue
@@ -90,20 +88,22 @@ def restore(
     return None
 
 
-def load(path: Path, items: Items, *, as_played: bool = False) -> Moment:
+def load(
+    path: Path, items: Items, *, as_played: bool = False, is_of_another_run: bool = False
+) -> Moment:
     """With `as_played`, the policy's weights get their averages, if the checkpoint has those.
 
     TensorFlow reports a failing disk as it does wrong bytes.
     So after a failure we read the files ourselves, and then let it try again.
     """
     with contextlib.suppress(tf.errors.OpError, OSError), _reading(path) as reader:
-        return _load(reader, path, items, as_played)
+        return _load(reader, path, items, as_played, is_of_another_run)
     try:
         for file in path.glob("variables.*"):
             with file.open("rb") as stream:
                 hashlib.file_digest(stream, "sha1")
         with _reading(path) as reader:
-            return _load(reader, path, items, as_played)
+            return _load(reader, path, items, as_played, is_of_another_run)
     except (tf.errors.OpError, FileNotFoundError):  # A live run may just have removed it.
         raise _Damaged(f"{path} is damaged. Restore it, or name another --checkpoint.") from None
     except OSError as error:
@@ -115,9 +115,9 @@ def groups_in(path: Path, items: Items) -> Items:
     """Returns those of `items` that a checkpoint has."""
     load(path, {})
     with _reading(path) as reader:
-        names = reader.get_variable_to_shape_map()
-    stored = {x: x if "format" in names else FORMAT1_GROUPS.get(x, x) for x in items}
-    return {x: items[x] for x in items if any(name.startswith(f"{stored[x]}/") for name in names)}
+        names, version = reader.get_variable_to_shape_map(), _format_of(reader)
+    stored = {x: f"{migrations.stored_group(x, version)}/" for x in items}
+    return {x: items[x] for x in items if any(name.startswith(stored[x]) for name in names)}
 
 
 class _Damaged(RunError):
@@ -144,26 +144,21 @@ def _reading(path: Path) -> Iterator[Any]:
         os.close(descriptor)
 
 
-def _load(reader: Any, path: Path, items: Items, as_played: bool) -> Moment:
+def _load(
+    reader: Any, path: Path, items: Items, as_played: bool, is_of_another_run: bool
+) -> Moment:
     shapes, dtypes = reader.get_variable_to_shape_map(), reader.get_variable_to_dtype_map()
-    if "format" not in shapes or reader.get_tensor("format") < 3:
-        # A method's own variables were not trained then, so their optimizer starts anew.
-        items = {name: group for name, group in items.items() if not name.startswith(OPTIMIZER_OF)}
-    if "format" not in shapes:
-        items = {
-            former: {f"{place}": variable for place, variable in enumerate(group.values())}
-            for name, group in items.items()
-            if (former := FORMAT1_GROUPS.get(name, name))
-        }
+    if not any(name.startswith(OPTIMIZER_RESETS) for name in shapes):  # Then there have been none.
+        items = {group: own for group, own in items.items() if group != OPTIMIZER_RESETS}
+    items = migrations.as_stored(items, version := _format_of(reader))
     variables, groups = _by_name(items), tuple(f"{name}/" for name in items)
+    stored = [x for x in shapes if x.startswith(groups) and not migrations.is_obsolete(x, version)]
+    # A run may begin from one whose policy has other extensions. What only one has is left out.
+    ours, theirs = ({_part_of_policy(name) for name in side} for side in (variables, stored))
+    unshared = (ours ^ theirs) - {""} if is_of_another_run else set()
+    variables = {name: x for name, x in variables.items() if not unshared & {*name.split("/")}}
     here = {name: _described(x.dtype, x.shape) for name, x in variables.items()}
-    there = {x: _described(dtypes[x], shapes[x]) for x in shapes if x.startswith(groups)}
-    if not all(any(x.startswith(_MODULES) for x in side) for side in (here, there)):
-        # A run may begin from one that differs in having modules. The live one is the network.
-        here, there = (
-            {k: own[k] for k in own if not k.startswith(_MODULES)} for own in (here, there)
-        )
-        variables = {name: variables[name] for name in here}
+    there = {x: _described(dtypes[x], shapes[x]) for x in stored if not unshared & {*x.split("/")}}
     if other := [x for x in here | there if here.get(x) != there.get(x)]:
         what = "method" if other[0].startswith("method/") else "network"
         raise ConfigError(
@@ -179,6 +174,15 @@ def _load(reader: Any, path: Path, items: Items, as_played: bool) -> Moment:
     for variable, value in zip(variables.values(), values, strict=True):
         variable.assign(value)
     return moment
+
+
+def _format_of(reader: Any) -> int:
+    return int(reader.get_tensor("format")) if reader.has_tensor("format") else 1
+
+
+def _part_of_policy(name: str) -> str:
+    group, part, *rest = name.split("/")
+    return part if group == "policy" and rest else ""
 
 
 def _by_name(items: Items) -> dict[str, tf.Variable]:

@@ -29,6 +29,8 @@ FORMAT = 3  # Of the folder as a whole: its JSON, checkpoints and replay. See `m
 MANIFEST = "study.json"  # In a study's folder, which lies beside its runs'.
 SIXTEEN_DIGITS = "[0-9]" * 16
 _PACKAGES = ("keras", "tensorflow-probability", "gymnasium", "numpy", "minatar")
+# The keys of config.json that are no settings.
+FACTS = ("format", "versions", "spec", "python_factories", "policy_methods", "told", "branched_at")
 _LOCK = ".lock"
 
 
@@ -101,8 +103,9 @@ class RunFolder:
     def results_frame(self) -> int:
         """Of the summary, or of the last evaluation. Each comes after a checkpoint of its frame."""
         document, frames = self.read_document(), self.read_summary().get("frames", 0)
-        # Format 1 saved after its last evaluation, so a kill could come between the two.
-        is_in_order = document["format"] > 1 or not self.saved_frames()
+        is_in_order = (
+            migrations.saves_before_last_evaluation(document["format"]) or not self.saved_frames()
+        )
         if is_in_order and self.last_frame() >= document["total_environment_frames"]:
             evaluated = (row["frames"] for row in self.read_rows() if row["kind"] == "evaluation")
             last = max(evaluated, default=0)
@@ -163,28 +166,21 @@ class RunFolder:
             lock.release()
 
     def write_config(
-        self,
-        config: Config,
-        spec: "SharedSpec",
-        facts: Mapping[str, Any],
-        method_sources: Mapping[str, str],
+        self, record: Mapping[str, Any], spec: "SharedSpec", method_sources: Mapping[str, str]
     ) -> None:
         versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
         versions["tensorflow"] = tf.version.VERSION  # Its distribution may be tensorflow-tpu.
         versions["python"] = platform.python_version()
         versions |= {"scalable_agent_v2": scalable_agent_v2.__version__, "source": _source_digest()}
-        document = {"format": FORMAT, **config.given(), **facts}
-        document["versions"] = versions | dict(method_sources)
-        document["python_factories"] = sorted(config.factories)
+        document = {"format": FORMAT, **record, "versions": versions | dict(method_sources)}
         write_json(self.path / "config.json", document | {"spec": dataclasses.asdict(spec)})
 
     def read_config(self) -> Config:
-        extras = {"format", "versions", "spec", "python_factories", "told", "branched_at"}
         try:
             document = migrations.upgraded_config(self.read_document())
             if document.pop("hardware", {}).get("chose_precision"):
                 document["precision"] = "auto"  # The next machine may choose otherwise.
-            settings = {key: value for key, value in document.items() if key not in extras}
+            settings = {key: value for key, value in document.items() if key not in FACTS}
         except KeyError as error:
             raise ConfigError(f"{self.path}/config.json lacks the setting {error}.") from None
         try:

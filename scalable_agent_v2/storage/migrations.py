@@ -3,20 +3,24 @@
 format 1   The flags --replay_ratio, --ewc_cost and their kind spelled the method. A checkpoint
            named its tensors by their position.
 format 2   --hidden_size shaped the mlp alone, so a run on images stored a width that it lacked.
-           A method's own variables were never trained.
+           A method's own variables were never trained. IMPALA added a penalty to the sum of its
+           other terms, where it now adds it to their mean.
 format 3   Today's.
 """
 
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from scalable_agent_v2.methods.fields import settings_of
+from scalable_agent_v2.methods.loading import BUILT_IN
 from scalable_agent_v2.settings.calls import Call
 from scalable_agent_v2.settings.method_text import read_methods, write_methods
+from scalable_agent_v2.structs import OPTIMIZER_OF, Items
 
 Settings = dict[str, Any]
 
 # Format 1's names for today's groups of a checkpoint. None marks a group that it did not save.
-FORMAT1_GROUPS = {
+_FORMAT1_GROUPS = {
     "method/teacher": "teacher",
     "method/absent_cloning": "absence",
     "method/ewc": "ewc",
@@ -30,6 +34,8 @@ _OF_FORMAT2: dict[str, tuple[Any, ...]] = {
     "policy_average": (0.0,),
     "muon_step": (0.35,),
 }
+_FORMER_COSTS = {"ewc": 0.1, "ewc_per_task": 1.0, "mas": 0.1, "l2": 1.0, "l2_init": 0.3}
+_FORMER_COSTS["progress_and_compress"] = 10.0
 FORMER_DEFAULTS: dict[int, dict[str, tuple[Any, ...]]] = {
     2: _OF_FORMAT2,
     1: _OF_FORMAT2
@@ -57,6 +63,31 @@ _METHOD_FLAGS = (*_OF_ANCHOR, "ewc_cost", "ewc_decay")
 _WIDTHS_OF_FORMAT2 = {"small": 128, "shallow": 256, "nature": 512, "deep": 256}
 
 
+def stored_group(group: str, version: int) -> str | None:
+    """Returns the name that a checkpoint of that format has for a group, if it can have it."""
+    if version < 3 and group.startswith(OPTIMIZER_OF):
+        return None
+    return _FORMAT1_GROUPS.get(group, group) if version == 1 else group
+
+
+def as_stored(items: Items, version: int) -> Items:
+    """Names the variables as a checkpoint of that format does. Those that it lacks start anew."""
+    return {
+        name: {str(place): x for place, x in enumerate(own.values())} if version == 1 else own
+        for group, own in items.items()
+        if (name := stored_group(group, version))
+    }
+
+
+def is_obsolete(tensor: str, version: int) -> bool:
+    """PackNet kept a copy of the weights and of the task for use within one update."""
+    return version == 2 and tensor.startswith(("method/packnet/before/", "method/packnet/task"))
+
+
+def saves_before_last_evaluation(version: int) -> bool:
+    return version > 1
+
+
 def upgraded_config(document: Settings) -> Settings:
     """Returns a config.json of any format with today's settings. The run stays what it was."""
     if document["format"] == 1:
@@ -72,6 +103,9 @@ def from_format2(settings: Settings, input_kinds: Collection[str]) -> Settings:
     agent, torso, width = settings["agent"], settings["torso"], settings["hidden_size"]
     if agent == "impala":  # Its config.json repeated the method's settings as flags.
         settings = {name: x for name, x in settings.items() if name not in _METHOD_FLAGS}
+        names = [torso, *(call.name for call in read_methods(settings["method"]))]
+        if any(":" in name or name in _FORMER_COSTS for name in names):  # It may have a penalty.
+            settings["penalty_scale"] = 1 / (settings["batch_size"] * settings["unroll_length"])
     shape: Settings = {"hidden_size": None}
     if torso == "mlp":
         shape = {"hidden_size": width, "hidden_layers": 2, "layer_norm": False}
@@ -119,12 +153,15 @@ def _method_of_format1(flags: Mapping[str, Any]) -> str:
 
 def with_todays_method_defaults(method: str) -> str:
     """Returns the text that the same --method would be stored as today."""
-    return write_methods(
-        Call(name, {**settings, "tau": None})
-        if (name, settings.get("tau")) == ("modules", 0.01)
-        else Call(name, settings)
-        for name, settings in read_methods(method)
-    )
+    calls = [Call(name, {**settings}) for name, settings in read_methods(method)]
+    former = {name: ("cost", cost) for name, cost in _FORMER_COSTS.items()} | {
+        "modules": ("tau", 0.01)
+    }
+    for call in (call for call in calls if call.name in former):
+        key, default = former[call.name]
+        if call.arguments.get(key) == default:
+            call.arguments[key] = settings_of(BUILT_IN[call.name])[key].default  # type: ignore[index]
+    return write_methods(calls)
 
 
 def upgraded_manifest(manifest: Settings) -> Settings:

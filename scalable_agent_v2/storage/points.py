@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from scalable_agent_v2.errors import ConfigError
-from scalable_agent_v2.settings.schedules import Schedule
 from scalable_agent_v2.storage.folder import SIXTEEN_DIGITS, RunFolder, sync
 
 Kind = Literal["policy", "state"]
@@ -34,7 +33,7 @@ def find(run: RunFolder, checkpoint: str | None) -> SavedPoint:
     points = sorted([*kept(run), *saved], key=lambda point: (point.frames, not point.replay))
     if not points:
         raise ConfigError(f"{run.path} has no checkpoint yet. Train there first.")
-    schedule = Schedule.of(run.read_config())
+    schedule = run.read_config().schedule()
     ends = {f"phase:{i}": schedule.frames_at(x.end) for i, x in enumerate(schedule.phases, 1)}
     frame = int(checkpoint) if checkpoint and checkpoint.isdecimal() else points[-1].frames
     wanted = range(frame, frame + 1)

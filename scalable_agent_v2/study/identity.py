@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from scalable_agent_v2.resolve.experiment import Experiment
 from scalable_agent_v2.resolve.names import tidy_names
-from scalable_agent_v2.resolve.plans import Plan
 from scalable_agent_v2.settings.config import EVALUATION, FIELDS, Config
 from scalable_agent_v2.storage import migrations
 from scalable_agent_v2.storage.folder import FORMAT, RunFolder
@@ -49,7 +49,7 @@ class Identities:
         known = {key: identity._asdict() for key, identity in self.known.items()}
         return {"identities": known, "earlier_runs": [x._asdict() for x in self.earlier_runs]}
 
-    def of(self, condition: str, given: Config, plan: Plan, root: Path) -> Identity:
+    def of(self, condition: str, given: Config, plan: Experiment, root: Path) -> Identity:
         """`plan` is what `given` resolves to today, and `root` holds the runs' folders."""
         key = _digest(result_settings(tidy_names(given), given))
         if key not in self.known:
@@ -70,7 +70,8 @@ class Identities:
                 continue
             stored = result_settings(RunFolder(found.parent).read_config(), given)
             former = migrations.FORMER_DEFAULTS[run.format]
-            changed = {x for x in former if stored.get(x) in former[x]} - given.given().keys()
+            changed = {x for x in former if stored.get(x) in former[x]} | {"penalty_scale"}
+            changed -= given.given().keys()
             if condition in run.conditions and given.method is None:
                 changed |= {"method", "num_modules"}
             if migrations.with_todays_method_defaults(stored["method"]) == today["method"]:

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from scalable_agent_v2.errors import ConfigError, suggest
+from scalable_agent_v2.resolve.experiment import Experiment
 from scalable_agent_v2.resolve.names import file_name
-from scalable_agent_v2.resolve.plans import Plan, resolve
+from scalable_agent_v2.resolve.plans import resolve
 from scalable_agent_v2.settings.config import Config, as_typed
 from scalable_agent_v2.storage.folder import RunFolder
 from scalable_agent_v2.study import sweeps
@@ -26,7 +27,7 @@ _log = logging.getLogger(__name__)
 class Job(NamedTuple):
     condition: str
     config: Config  # With all that shapes its result, its seed and its folder.
-    plan: Plan  # Of its condition.
+    plan: Experiment  # Of its condition.
 
     @property
     def folder(self) -> RunFolder:
@@ -108,7 +109,9 @@ def list_jobs(design: Design, identities: Identities) -> list[Job]:
     jobs = []
     for seed in design.seeds:
         for name, config, plan, digest in checked:
-            logdir = root / f"{config.agent}-{file_name(config.level_name)}-{seed}-{digest}"
+            logdir = (
+                root / f"{file_name(config.agent)}-{file_name(config.level_name)}-{seed}-{digest}"
+            )
             jobs.append(Job(name, dataclasses.replace(config, seed=seed, logdir=str(logdir)), plan))
     return jobs
 

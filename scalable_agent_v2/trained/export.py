@@ -1,13 +1,17 @@
 """Export mode and `export_policy`: writes a run's policy as a SavedModel."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from scalable_agent_v2.errors import ConfigError
+from scalable_agent_v2.methods import PolicyExtension
 from scalable_agent_v2.resolve.names import tidy_names
+from scalable_agent_v2.resolve.plans import make_plan
 from scalable_agent_v2.resolve.resuming import continue_run
 from scalable_agent_v2.settings.config import Config
 from scalable_agent_v2.storage.folder import RunFolder
+from scalable_agent_v2.structs import Policy
 from scalable_agent_v2.trained.loading import load_network, open_run
 
 
@@ -29,9 +33,15 @@ def export_policy(
         and (path.is_file() or any(path.iterdir()))
     ):
         raise ConfigError(f"{path} holds other files. Give an empty folder as --export_path.")
-    policy, _ = load_network(folder, playing)
-    from scalable_agent_v2.trained.saved_model import write_saved_model  # These load TensorFlow.
-    from scalable_agent_v2.trained.task_modules import policies_by_task
+    policy, frames, network = load_network(folder, playing)
+    from scalable_agent_v2.acting.evaluation import first_observations  # These load TensorFlow.
+    from scalable_agent_v2.trained.saved_model import write_saved_model
 
-    write_saved_model(policies_by_task(policy, given), folder.read_spec(), path)
+    spec = folder.read_spec()
+    policies: Mapping[str, Policy] = dict.fromkeys(spec.tasks, policy)
+    for extension in network.extensions.values():
+        if type(extension).exported_policies is not PolicyExtension.exported_policies:
+            observations = first_observations(make_plan(given, learns=False), frames)
+            policies = {**policies, **(extension.exported_policies(observations) or {})}
+    write_saved_model(policies, network.variables, spec, path)
     return path

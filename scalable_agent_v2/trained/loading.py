@@ -2,19 +2,21 @@
 
 import dataclasses
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from scalable_agent_v2 import agents
-from scalable_agent_v2.backend import startup
 from scalable_agent_v2.errors import ConfigError
 from scalable_agent_v2.report.collect import collect
 from scalable_agent_v2.resolve.conflicts import refuse_other_agents_flags
+from scalable_agent_v2.resolve.experiment import start_tensorflow, stored_policy
 from scalable_agent_v2.resolve.names import default_logdir, tidy_names
 from scalable_agent_v2.resolve.resuming import differences
 from scalable_agent_v2.settings.config import Config
 from scalable_agent_v2.storage import points
 from scalable_agent_v2.storage.folder import MANIFEST, RunFolder
 from scalable_agent_v2.structs import Policy
+
+if TYPE_CHECKING:
+    from scalable_agent_v2.networks import PolicyNetwork
 
 _MAX_RUNS_LISTED = 20
 
@@ -24,6 +26,12 @@ class Playing(NamedTuple):
 
     checkpoint: str | None = None
     evaluation_policy: str | None = None
+
+
+class Loaded(NamedTuple):
+    policy: Policy  # What plays.
+    frames: int
+    network: "PolicyNetwork"  # It holds the variables.
 
 
 _AS_IT_IS = Playing()
@@ -73,17 +81,17 @@ def _runs_of(study: str) -> str:
 
 def load_network(
     folder: RunFolder, playing: Playing = _AS_IT_IS, config: Config | None = None
-) -> tuple[Policy, int]:
-    """Returns a policy and its frame. The run may still be going."""
+) -> Loaded:
+    """The run may still be going."""
     config = config or dataclasses.replace(folder.read_config(), precision="float32")
     # What is wrong is refused before the wait for TensorFlow.
     points.find(folder, playing.checkpoint)
     evaluation_policy = playing.evaluation_policy or config.evaluation_policy
     refuse_other_agents_flags(Config(evaluation_policy=evaluation_policy), config.agent)
-    startup.start_tensorflow_for(config)
-    from scalable_agent_v2.networks import routing  # These load TensorFlow, which starts quietly.
-    from scalable_agent_v2.storage import checkpoints
+    start_tensorflow(config)
+    from scalable_agent_v2.storage import checkpoints  # It loads TensorFlow, which starts quietly.
 
-    policy = agents.module_of(config.agent).make_policy(config, folder.read_spec())
-    frames = checkpoints.restore_policy(folder, policy, playing.checkpoint).frames
-    return routing.for_playing(policy, evaluation_policy), frames
+    network = stored_policy(config, folder)
+    variables = network.named_variables
+    moment = checkpoints.restore_policy(folder, variables, playing.checkpoint, as_played=True)
+    return Loaded(network.for_playing(evaluation_policy), moment.frames, network)

@@ -41,8 +41,8 @@ def load_policy(
         raise ConfigError(f"The run has no task {task!r}. {suggest(name, spec.tasks)}")
     name = name if name in spec.tasks else by_lower_case[name.lower()]
     given = Config(checkpoint=checkpoint, evaluation_policy=evaluation_policy)  # type: ignore[arg-type]
-    network, _ = load_network(folder, Playing(given.checkpoint, given.evaluation_policy))
-    return TrainedPolicy(network, spec, name, seed)
+    loaded = load_network(folder, Playing(given.checkpoint, given.evaluation_policy))
+    return TrainedPolicy(loaded.policy, spec, name, seed)
 
 
 class TrainedPolicy:

@@ -19,13 +19,15 @@ from scalable_agent_v2.networks import fused
 from scalable_agent_v2.structs import Policy, StepOutput
 
 
-def write_saved_model(policies: Mapping[str, Policy], spec: SharedSpec, path: Path) -> None:
+def write_saved_model(
+    policies: Mapping[str, Policy], variables: Sequence[Any], spec: SharedSpec, path: Path
+) -> None:
     """The loaded model has `tasks[name]`, a function for each task; `act` is the first's.
 
-    The tasks' policies share their variables.
+    The tasks' policies share the `variables`.
     """
     model, policy = tf.Module(), next(iter(policies.values()))
-    model.weights = list(policy.variables)
+    model.weights = list(variables)
     model.tasks = {task: _acting_function(policies[task], spec, task) for task in spec.tasks}
     model.act = next(iter(model.tasks.values()))
     batch_size = tf.TensorSpec([], tf.int32)

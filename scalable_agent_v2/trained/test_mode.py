@@ -21,7 +21,7 @@ def evaluate_run(given: Config, *, video: bool = False) -> dict[str, list[float]
     """Prints each task's mean return, and returns those of its episodes."""
     given, playing = open_run(given)
     plan = make_plan(given, learns=False)
-    policy, frames = load_network(plan.folder, playing, plan.config)
+    policy, frames, _ = load_network(plan.folder, playing, plan.config)
     from scalable_agent_v2.acting.evaluation import Evaluator  # These two load TensorFlow.
     from scalable_agent_v2.trained.video import record
 

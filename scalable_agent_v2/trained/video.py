@@ -9,12 +9,11 @@ from PIL import Image
 
 from scalable_agent_v2.backend.tracing import trace
 from scalable_agent_v2.environments.tasks import EnvironmentOptions, Task
-from scalable_agent_v2.environments.workers.graph import stateless_seed
 from scalable_agent_v2.environments.workers.handle import Worker
 from scalable_agent_v2.environments.workers.process import Assignment
 from scalable_agent_v2.errors import RunError
-from scalable_agent_v2.resolve.plans import Plan
-from scalable_agent_v2.structs import Policy
+from scalable_agent_v2.plan import Plan
+from scalable_agent_v2.structs import Policy, stateless_seed
 
 MAX_STEPS = 1000
 _LONG_SIDE, _MILLISECONDS_A_STEP = 320, 50
@@ -23,13 +22,13 @@ _LONG_SIDE, _MILLISECONDS_A_STEP = 320, 50
 def record(
     plan: Plan, options: EnvironmentOptions, policy: Policy, task: Task, frame: int, path: Path
 ) -> None:
-    config = plan.config
-    worker = Worker("the recorder", config.environment_timeout_seconds, threading.Event())
+    acting = plan.acting
+    worker = Worker("the recorder", acting.environment_timeout_seconds, threading.Event())
     with contextlib.closing(worker):
         worker.reset(
-            plan.spec, options, Assignment([task], [config.seed], [1], render=True, frame=frame)
+            plan.spec, options, Assignment([task], [acting.seed], [1], render=True, frame=frame)
         )
-        state, seed = policy.initial_state(1), stateless_seed(config.seed)
+        state, seed = policy.initial_state(1), stateless_seed(acting.seed)
         act = trace(policy.act, worker.output, state, seed)
         pictures: list[Image.Image] = []
         while worker.is_playing and len(pictures) < MAX_STEPS:

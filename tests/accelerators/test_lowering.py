@@ -15,13 +15,10 @@ import pytest
 import tensorflow as tf
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
-from scalable_agent_v2 import Config, agents
+from scalable_agent_v2 import Config
 from scalable_agent_v2.backend import devices
-from scalable_agent_v2.environments.workers.graph import blank_step
 from scalable_agent_v2.methods.loading import BUILT_IN
 from scalable_agent_v2.networks.layers import Instruction
-from scalable_agent_v2.replay.transitions import Transition
-from scalable_agent_v2.resolve.plans import resolve
 from tests.accelerators import graphs
 from tests.cluster.one_update import TOGETHER
 from tests.helpers import ROOT, world
@@ -71,20 +68,17 @@ def assert_lowers_for_a_gpu_with_constant_weights(function, arguments):
 def test_an_actor_critics_update_lowers(given, settings):
     learner, batch, clock = fixed_learner(given, **settings)
     assert_lowers(learner.update, (batch, np.float32(0.1), clock))
-    config = learner.config  # TensorFlow cannot freeze the gradient of its loops.
+    config = learner.plan.config  # TensorFlow cannot freeze the gradient of its loops.
     if config.core != "lstm" and "mas" not in config.method and config.task_aware != "masks":
         assert_lowers_for_a_gpu_with_constant_weights(learner.gradients, (batch, clock))
 
 
 @pytest.mark.parametrize("agent, task", [("dqn", "Match"), ("td3", "Aim")])
 def test_the_updates_of_dqn_and_td3_lower(agent, task):
-    plan = resolve(Config(level_name=world(task), agent=agent))
-    module = agents.module_of(agent)
-    learner = module.make_agent(plan, module.make_policy(plan.config, plan.spec), None)._learner
-    states, ones = blank_step(plan.spec, 4).observation, tf.ones(4)
-    actions = tf.zeros([4, *plan.spec.actions.shape], plan.spec.actions.dtype)
-    arguments = Transition(states, actions, ones, ones, states), ones, ones[0], tf.constant([1, 2])
-    assert_lowers(learner.update, arguments)
+    learner, batch, clock = fixed_learner(
+        Config(level_name=world(task)), agent=agent, method="clear"
+    )
+    assert_lowers(learner.update, (batch, np.float32(0.1), clock))
 
 
 def test_compiled_text_is_read_only_as_far_as_its_last_word():

@@ -18,7 +18,9 @@ from scalable_agent_v2.backend import devices, gpus, startup
 from scalable_agent_v2.cluster import hardware, strategies
 from scalable_agent_v2.cluster.hosts import Hosts
 from scalable_agent_v2.errors import MethodError, RunError
-from scalable_agent_v2.replay import reservoir
+from scalable_agent_v2.replay import unroll_file
+from scalable_agent_v2.replay.reservoir import Reservoir
+from scalable_agent_v2.replay.retention import entries_of
 from scalable_agent_v2.resolve.plans import resolve
 from scalable_agent_v2.storage.folder import RunFolder
 from scalable_agent_v2.study import processes
@@ -46,23 +48,23 @@ def test_a_run_prints_and_stores_its_devices_and_its_real_precision(monkeypatch,
 
 
 def test_a_gpu_that_was_asked_for_or_is_there_is_missed_aloud(games, monkeypatch, caplog):
-    hardware.announce(games.config.changed(strategy="mirrored"), games.spec)
+    hardware.announce(games.changed(strategy="mirrored").cluster, games.network, games.spec)
     assert "no GPU, so this runs on the CPU" in caplog.text
     monkeypatch.delenv(gpus.VARIABLE, raising=False)
     monkeypatch.setattr(gpus, "_DRIVER", Path())
     monkeypatch.setattr(gpus, "_count", lambda: (2, ""))
     monkeypatch.setattr(gpus, "_has_libraries", lambda: False)
-    hardware.announce(games.config, games.spec)
+    hardware.announce(games.cluster, games.network, games.spec)
     assert "CUDA's libraries are missing" in caplog.text
 
 
 @pytest.mark.parametrize("capability, precision", [((7, 0), "float32"), ((8, 6), "bfloat16")])
 def test_the_precision_follows_the_accelerator(games, capability, precision, monkeypatch):
     monkeypatch.setattr(startup, "has_bfloat16", lambda: precision == "float32")
-    assert devices.precision_of(games.config.changed(strategy="tpu")) == "bfloat16"
+    assert devices.precision_of(games.changed(strategy="tpu").network) == "bfloat16"
     monkeypatch.setattr(devices, "_logical_gpus", lambda: ["/device:GPU:0"])
     monkeypatch.setattr(devices, "_gpu_details", lambda: [{"compute_capability": capability}])
-    assert devices.precision_of(games.config) == precision
+    assert devices.precision_of(games.network) == precision
 
 
 def test_each_run_of_a_study_gets_the_gpu_that_has_the_fewest(monkeypatch):
@@ -110,7 +112,7 @@ def test_hosts_with_gpus_use_nccl_on_ports_of_their_job(monkeypatch):
     ],
 )
 def test_only_a_lost_host_is_called_one(games, kind, raised, words):
-    (hosts := Hosts(games.config)).count = 2
+    (hosts := Hosts(games.cluster)).count = 2
     with pytest.raises(raised, match=words), hosts.failures_explained():
         raise kind(None, None, "OOM when allocating a tensor")
 
@@ -118,7 +120,7 @@ def test_only_a_lost_host_is_called_one(games, kind, raised, words):
 def test_muon_leaves_heads_and_words_to_adam_unless_the_run_began_otherwise():
     def by_muon(task, **settings):
         learner, *_ = fixed_learner(Config(level_name=task), optimizer="muon", **settings)
-        return {x.removeprefix("momentum/") for x in learner.optimizer.state if "momentum/" in x}
+        return {x.removeprefix("momentum/") for x in learner.state["optimizer"] if "momentum/" in x}
 
     for task, name in (
         ("tests.habits:Bandit(actions=18)", "policy_head/linear/kernel"),
@@ -144,16 +146,16 @@ def test_the_replay_fits_an_old_sqlites_limit(monkeypatch):
         (database := opened(path)).setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, 999)
         return database
 
-    opened, random = reservoir.open_database, np.random.default_rng(0)
-    monkeypatch.setattr(reservoir, "open_database", old)
-    with contextlib.closing(reservoir.Reservoir(Path("replay"), 1500, 0)) as replay:
+    opened, random = unroll_file.open_database, np.random.default_rng(0)
+    monkeypatch.setattr(unroll_file, "open_database", old)
+    with contextlib.closing(Reservoir(Path("replay"), 1500, 8, 0)) as replay:
         for start in (0, 4000, 8000):
             ids = start + np.arange(4000)
-            replay.offer(ids, ids / 1.0, 0 * ids, ids[:, None].view(np.uint8))
+            replay.store(entries_of(ids, ids, 0), ids[:, None].view(np.uint8), random)
             with replay.saving(start + 4000):
                 pass
-        ids, rows = replay.sample(2000, random)
-    assert np.frombuffer(b"".join(rows), np.int64).tolist() == ids.tolist() and ids.min() >= 10_500
+        rows = replay.read(np.arange(1500))
+    assert sorted(rows.view(np.int64).ravel()) == list(range(10_500, 12_000))
 
 
 def test_the_tpu_install_has_our_dependencies_and_no_plain_tensorflow():

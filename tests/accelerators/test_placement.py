@@ -15,11 +15,11 @@ import tensorflow as tf
 from flags.main import exit_status
 from scalable_agent_v2 import Config, train
 from scalable_agent_v2.acting.evaluation import Evaluator
-from scalable_agent_v2.agents import impala
-from scalable_agent_v2.agents.impala import diagnostics
-from scalable_agent_v2.agents.impala.actor import Actors
 from scalable_agent_v2.cluster import strategies
 from scalable_agent_v2.resolve.plans import resolve
+from scalable_agent_v2.training.impala import diagnostics
+from scalable_agent_v2.training.impala.actor import Actors
+from scalable_agent_v2.training.trainer import make_trainer
 from tests.accelerators import graphs, stand_ins
 from tests.helpers import PAIR, ROOT, rows
 
@@ -51,12 +51,12 @@ def check_placement(tasks, *counts):
     for count in map(int, counts):
         stand_ins.use(count)
         # The original's batch of two fills two GPUs, and no more.
-        assert len(strategies.learning_devices(resolve(Config(tasks=tasks)).config)) in (2, count)
+        assert len(strategies.learning_devices(resolve(Config(tasks=tasks)).cluster)) in (2, count)
         plan = resolve(Config(tasks=tasks, batch_size=4 if tasks == "dmlab" else None))
-        policy = impala.make_policy(plan.config, plan.spec)
-        agent = impala.make_agent(plan, policy, stop := threading.Event())
+        policy = plan.make_policy()
+        agent = make_trainer(plan, policy, stop := threading.Event())
         with (
-            contextlib.closing(Actors(plan, agent._acting, stop)) as actors,
+            contextlib.closing(Actors(plan, agent.acting, stop)) as actors,
             contextlib.closing(Evaluator(plan, plan.options, policy, stop)) as evaluator,
         ):
             (inference,) = actors._infer._server._function._list_all_concrete_functions()
@@ -86,7 +86,7 @@ def check_graphs(plan, count, update, unroll, inference):
         assert {x.device for x in ops if x.op.type == "MatMul"} == used
     (image,) = (each for each in plan.spec.inputs if each.kind == "image")
     frames = np.prod([plan.config.batch_size, plan.config.unroll_length + 1, *image.shape])
-    source = strategies.device_for_batches(plan.config)  # A batch that is there has crossed once.
+    source = strategies.device_for_batches(plan.cluster)  # A batch that is there has crossed once.
     crossing = graphs.frames_crossing(update, source[-5:] if source else graphs.HOST)
     assert crossing + frames * bool(source) == frames
 

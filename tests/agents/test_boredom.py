@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from scalable_agent_v2 import Config
-from scalable_agent_v2.agents.impala.boredom import PATIENCE, Boredom
 from scalable_agent_v2.errors import ConfigError
 from scalable_agent_v2.resolve.plans import resolve
+from scalable_agent_v2.training.impala.boredom import PATIENCE, Boredom
 from tests.agents.test_learning import IMPALA
 from tests.helpers import final_return, rows
 

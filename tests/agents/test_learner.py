@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scalable_agent_v2 import Config
 from scalable_agent_v2.structs import ActorOutput, AgentOutput, Batch, Predictions, StepOutput
 from tests.helpers import golden, run, weights, world
-from tests.pinned import fixed_learner
+from tests.pinned import LENGTH, ROWS, fixed_learner
 
 
 @pytest.mark.parametrize("case", golden("losses")["cases"], ids=lambda case: case["name"])
@@ -29,7 +29,7 @@ def test_the_learners_losses_and_their_gradients_match_the_original(case):
         tape.watch(sources)
         predicted = tf.concat([logits, logits[:1] * 0], 0), tf.concat([values, bootstrap[None]], 0)
         batch = Batch(ActorOutput((), steps, acted), None, None, None)
-        terms, _ = learner.losses(batch, Predictions(*predicted, None))
+        terms, _ = learner.losses(batch, Predictions(*predicted, predicted[1]))
         total = tf.reduce_sum(list(terms.values()))
     expected, close = case["outputs"], {"rtol": 2e-5, "atol": 2e-5}
     assert_allclose(total, expected["total_loss"], **close)
@@ -55,9 +55,9 @@ def test_relative_losses_weigh_the_policy_and_the_value_and_nothing_else():
 def test_a_torsos_regularizers_are_a_term_of_the_loss():
     torso = {"torso": "tests.torsos:Regularized", "value_torso": "shared"}
     learner, batch, clock = fixed_learner(Config(level_name=world("Match"), **torso))
-    features = learner.policy.predict(batch).features.numpy()
+    features, samples = learner.policy.predict(batch).features.numpy(), LENGTH * ROWS
     kernel = learner.policy.named_weights["encoder/vector_torso/torso/kernel"]
-    expected = 0.5 * (np.square(kernel).sum() + np.square(features).sum(-1).mean())
+    expected = samples * 0.5 * (np.square(kernel).sum() + np.square(features).sum(-1).mean())
     assert_allclose(learner.gradients(batch, clock)[1]["regularization_loss"], expected, rtol=1e-5)
 
 

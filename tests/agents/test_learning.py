@@ -8,13 +8,11 @@ import tensorflow as tf
 
 from scalable_agent_v2 import Config, load_policy
 from scalable_agent_v2.agents.dqn import double_q_error
-from scalable_agent_v2.agents.td3 import Actor, Td3
 from scalable_agent_v2.environments.workers.graph import blank_step
-from scalable_agent_v2.replay.transitions import Transition
-from scalable_agent_v2.resolve.plans import resolve
 from scalable_agent_v2.storage.folder import RunFolder
 from scalable_agent_v2.trained.loading import load_network
 from tests.helpers import final_return, rows, run, weights, world
+from tests.pinned import fixed_learner
 
 QUICK = {"learning_rate": 0.01, "reward_scale": 1, "unroll_length": 4}
 IMPALA = {**QUICK, "batch_size": 32, "environments_per_actor": 32, "num_actors": 1}
@@ -72,7 +70,7 @@ def test_dqn_learns(replay):
 )
 def test_a_time_limit_is_no_ending(frames, settings, tmp_path):
     run("Count(blind=True)", frames, discounting=0.9, **settings)
-    policy, _ = load_network(folder := RunFolder(tmp_path / "run"))
+    policy, *_ = load_network(folder := RunFolder(tmp_path / "run"))
     step = blank_step(folder.read_spec(), 1)._replace(observation=(tf.ones((1, 1)),))
     output, _ = policy.act(step, (), tf.constant([0, 0]))
     assert float(output.baseline[0]) == pytest.approx(10, abs=0.5)
@@ -89,28 +87,43 @@ def test_stored_transitions_are_real_and_each_is_stored_once(ending, discount):
 
 
 def test_double_q_lets_the_online_network_choose():
-    batch = Transition((), tf.constant([0]), tf.constant([1.0]), tf.constant([0.5]), ())
+    step = {"a_tm1": [0], "r_t": 1.0, "discount_t": 0.5}
     q_tm1, online, target = (tf.Variable([x]) for x in ([2.0, 9.0], [0.0, 1.0], [50.0, 4.0]))
     with tf.GradientTape() as tape:
-        error = double_q_error(batch, q_tm1=q_tm1, q_t_online=online, q_t_target=target)
+        error = double_q_error(**step, q_tm1=q_tm1, q_t_online=online, q_t_target=target)
     assert error.numpy().tolist() == [1 + 0.5 * 4 - 2] and tape.gradient(error, target) is None
 
 
 def test_td3_takes_the_lower_target_and_delays_its_actor():
-    plan = resolve(Config(agent="td3", level_name=world("Aim"), head_scale=1))
-    learner = Td3(plan.config, plan.spec, actor := Actor(plan.config, plan.spec))
-    for critic, value in zip(learner._target_critics, (7.0, 3.0), strict=True):
-        kernel, bias = critic.variables[-2:]
+    learner, batch, _ = fixed_learner(Config(level_name=world("Aim")), agent="td3")
+    for critic, value in enumerate((7.0, 3.0)):
+        kernel, bias = (
+            learner.state["target"][f"critics/{critic}/1/{x}"] for x in ("kernel", "bias")
+        )
         kernel.assign(0 * kernel)
         bias.assign([value])
-    state, seed = (tf.ones((2, 1)),), tf.constant([0, 0])
-    batch = Transition(state, tf.zeros((2, 1)), tf.ones(2), tf.constant([0.5, 0.0]), state)
-    assert learner.target_values(batch, seed).numpy().tolist() == [2.5, 1]
-    actions = [float(actor(state)[0, 0])]
+    expected = batch.unrolls.env_outputs.reward[1:] + 0.5 * 3
+    np.testing.assert_allclose(learner.objective.target_values(batch), expected, rtol=1e-6)
+    actions = [float(learner.policy.predict(batch).policy[0, 0, 0])]
     for _ in range(2):
-        learner.update(batch, tf.ones(2), 0.01, seed)
-        actions.append(float(actor(state)[0, 0]))
+        learner.update(batch, 0.01)
+        actions.append(float(learner.policy.predict(batch).policy[0, 0, 0]))
     assert actions[0] == actions[1] != actions[2]
+
+
+def test_td3s_actor_climbs_the_first_critic_and_the_critics_learn_from_their_errors_alone():
+    learner, batch, clock = fixed_learner(Config(level_name=world("Aim")), agent="td3")
+    critics, (_, steps, acted) = learner.objective.critics, batch.unrolls
+    seen, groups = [steps.observation[0][0]], learner.view.weight_groups
+    counted = tf.cast(batch.has_action[0], tf.float32)
+    with tf.GradientTape(persistent=True) as tape:
+        values = critics.value(0, seen, learner.policy.predict(batch).policy[0])
+        errors = learner.objective.target_values(batch) - critics.values(seen, acted.action[0])
+        losses = {"policy": -values, "critic": tf.reduce_sum(errors**2, axis=0)}
+        losses = {group: tf.reduce_mean(counted * loss) for group, loss in losses.items()}
+    expected = [x for k, own in groups.items() for x in tape.gradient(losses[k], [*own.values()])]
+    for ours, exact in zip(learner.gradients(batch, clock)[0], expected, strict=True):
+        np.testing.assert_allclose(ours, exact, atol=1e-6)
 
 
 def test_a2c_logs_the_norm_before_and_after_clipping():

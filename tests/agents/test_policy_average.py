@@ -6,7 +6,7 @@ import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 
 from scalable_agent_v2 import Config, load_policy
-from scalable_agent_v2.agents.policy_average import PolicyAverage
+from scalable_agent_v2.learning.policy_average import PolicyAverage
 from scalable_agent_v2.trained.test_mode import evaluate_run
 from tests.helpers import PAIR, rows, run, weights
 from tests.pinned import fixed_learner

@@ -5,7 +5,6 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 from scalable_agent_v2 import Config
-from scalable_agent_v2.agents import objectives
 from scalable_agent_v2.errors import ConfigError
 from scalable_agent_v2.resolve.plans import resolve
 from tests.helpers import PAIR, final_return, run, weights, world
@@ -32,9 +31,7 @@ def test_the_losses_follow_the_papers_step_by_step():
     scaled = (raw - raw.mean()) / raw.std()
     gain = np.where(scaled > 0, np.minimum(ratios, 1.2), np.maximum(ratios, 0.8)) * scaled
     assert (gain != ratios * scaled).any()
-    terms, _ = objectives.clipped(
-        learner.config, learner.policy.actions, batch, predicted, predicted.baseline
-    )
+    terms, _ = learner.objective.losses(batch, predicted)
     assert_allclose(terms["policy_gradient_loss"][acts], -gain, atol=1e-5)
     errors = raw + (acted.baseline - predicted.baseline[:-1])[acts]
     assert_allclose(terms["baseline_loss"][acts], 0.25 * errors**2, atol=1e-5)

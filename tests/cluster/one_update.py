@@ -20,9 +20,10 @@ METHODS = ("none", *BUILT_IN, PLASTIC, TOGETHER)
 def updated(strategy, method):
     """Returns every variable of the learner. The second update follows a boundary."""
     import keras
+    import tensorflow as tf
 
-    from scalable_agent_v2.agents.impala import make_agent, make_policy
     from scalable_agent_v2.cluster.hosts import Hosts
+    from scalable_agent_v2.training.trainer import make_trainer
     from tests import pinned
     from tests.helpers import PAIR
 
@@ -32,18 +33,18 @@ def updated(strategy, method):
         settings |= {"core": "lstm", "relative_losses": True, "torso": "tests.torsos:Regularized"}
         settings |= {"hidden_size": None, "policy_average": 0.5}
     plan = resolve(Config(tasks=PAIR, method=method, **settings))
-    hosts = Hosts(plan.config)
+    hosts = Hosts(plan.cluster)
     keras.utils.set_random_seed(1)
-    policy = make_policy(plan.config, plan.spec)
+    policy = plan.make_policy()
     pinned.assign_noise(policy.live_variables, 1)
-    agent = make_agent(plan, policy, None)
-    pinned.fix_state(learner := agent._learner)
-    batch = pinned.fixed_batch(learner, plan.replay_ratio)
+    agent = make_trainer(plan, policy, None)
+    pinned.fix_state(learner := agent.learner)
+    batch = pinned.fixed_batch(learner, plan.replay_ratio)._replace(draw_odds=tf.ones(pinned.ROWS))
     for update in range(2):
-        learner.pass_boundary(clock := learner.clock_at(update, 0, 10**9))
+        clock = agent.next_clock(update, 0, 10**9)
         metrics = agent._learn(batch.select(slice(hosts.number, None, hosts.count)), 3.0, clock)
     assert metrics["gradient_norm"] > 0.1
-    groups = [policy.named_variables, *learner.state.values()]
+    groups = [policy.named_variables, *agent.state.values()]
     values = [x for group in (metrics, *groups) for _, x in sorted(group.items())]
     return np.concatenate([np.ravel(value.numpy()) for value in values])
 

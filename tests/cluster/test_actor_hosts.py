@@ -11,11 +11,11 @@ import pytest
 
 from flags.main import exit_status
 from scalable_agent_v2 import Config
-from scalable_agent_v2.agents.impala.actor import ActingNetwork
-from scalable_agent_v2.agents.impala.remote_actors import RemoteActors
 from scalable_agent_v2.cluster import messages
 from scalable_agent_v2.errors import ConfigError
 from scalable_agent_v2.resolve.plans import resolve
+from scalable_agent_v2.training.impala.actor import ActingNetwork
+from scalable_agent_v2.training.impala.remote_actors import RemoteActors
 from tests.helpers import (
     ROOT,
     ended,

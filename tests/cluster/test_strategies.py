@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 
 from scalable_agent_v2 import Config
-from scalable_agent_v2.agents.impala.actor import ActingNetwork
+from scalable_agent_v2.training.impala.actor import ActingNetwork
 from tests.cluster.one_update import METHODS, TOGETHER, updated
 from tests.helpers import PAIR, ROOT, ended, finished, rows, saved_frames, started, wait_for, world
 from tests.pinned import assign_noise, fixed_learner
@@ -106,7 +106,7 @@ def test_xla_agrees_with_the_plain_graph(torso):
     side = 36 if torso == "nature" else 20
     task = world(f"EverySpace(side={side})") if torso != "mlp" else world("Aim")
     learner, batch, clock = fixed_learner(Config(level_name="sequential", tasks=task), **settings)
-    acting, random = ActingNetwork(learner._plan), np.random.default_rng(0)
+    acting, random = ActingNetwork(learner.plan), np.random.default_rng(0)
 
     def brighter(field):
         is_picture = field.shape.rank == 5

@@ -98,7 +98,7 @@ def test_a_stored_run_and_one_that_starts_from_it_stay_unnormalised():
         ("Heavy(gravty=1..2)", r"no argument or attribute 'gravty'. Did you mean gravity\?"),
     ],
 )
-def test_a_first_look_explains_a_mistake(name, advice):
+def test_the_validation_explains_a_mistake(name, advice):
     with pytest.raises(ConfigError, match=advice) as caught:
         resolve(Config(level_name=task(name)))
     assert "scalable_agent_v2" not in str(caught.value)

@@ -7,20 +7,21 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import linalg
 
 from scalable_agent_v2 import Config
-from scalable_agent_v2.agents.impala import diagnostics
 from scalable_agent_v2.methods import KeepRecent, KeepRewarded
+from scalable_agent_v2.training.impala import diagnostics
 from tests.helpers import world
 from tests.methods.test_ewc import flat
-from tests.pinned import LENGTH, assign_noise, fixed_learner
+from tests.pinned import LENGTH, ROWS, assign_noise, fixed_learner
 
 GAMES = Config(tasks=["minatar/breakout", "minatar/asterix"])
 
 
 def added_gradient(learner, batch, clock):
-    plain, *_ = fixed_learner(method="none", hidden_size=learner.config.hidden_size)
+    plain, *_ = fixed_learner(method="none", hidden_size=learner.plan.config.hidden_size)
     for ours, theirs in zip(plain.policy.weights, learner.policy.weights, strict=True):
         ours.assign(theirs)
-    return flat(learner.gradients(batch, clock)[0]) - flat(plain.gradients(batch, clock)[0])
+    added = flat(learner.gradients(batch, clock)[0]) - flat(plain.gradients(batch, clock)[0])
+    return added / (LENGTH * ROWS)  # IMPALA's loss is so many times the mean.
 
 
 def test_l2_holds_the_last_phases_weights_and_l2_init_the_first():
@@ -110,9 +111,9 @@ def test_a_reset_renews_its_layers_and_their_optimizer_and_no_others(layers):
     for name, weight in learner.policy.named_weights.items():
         is_reset = layers == "all" or "_head/" in name
         assert (weight.numpy() != before[name]).all() == is_reset
-        assert learner.optimizer.state[f"mean/{name}"].numpy().any() != is_reset
+        assert learner.state["optimizer"][f"mean/{name}"].numpy().any() != is_reset
     assert np.abs(learner.policy.predict(batch).policy).max() < 0.2
-    assert learner.optimizer.state["count"] == (layers == "heads")
+    assert learner.state["optimizer"]["count"] == (layers == "heads")
 
 
 @pytest.mark.parametrize(

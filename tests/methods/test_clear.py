@@ -11,9 +11,9 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 from scalable_agent_v2 import Config
-from scalable_agent_v2.agents.impala import make_agent, make_policy
 from scalable_agent_v2.replay.ratio import most_replayed, num_replayed
 from scalable_agent_v2.resolve.plans import resolve
+from scalable_agent_v2.training.trainer import make_trainer
 from tests.helpers import world
 from tests.pinned import fixed_batch, fixed_learner
 
@@ -88,7 +88,7 @@ def test_cloning_imitates_the_policy_and_not_boredoms_noise():
     settings = {"head_scale": 0, "learning_rate": 0, "boredom_noise": 2, "num_actors": 1}
     settings |= {"environments_per_actor": 16, "unroll_length": 20, "logdir": "."}
     plan = resolve(Config(level_name=world("FarEnd"), method="clear", **settings))
-    agent, batches = make_agent(plan, make_policy(plan.config, plan.spec), threading.Event()), []
+    agent, batches = make_trainer(plan, plan.make_policy(), threading.Event()), []
     learn = agent._learn
     agent._learn = lambda batch, *rest: batches.append(batch) or learn(batch, *rest)
     with contextlib.closing(agent), contextlib.closing(agent.train(0)) as steps:

@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose
 
-from tests.pinned import fixed_learner
+from tests.pinned import LENGTH, ROWS, fixed_learner
 
 
 def flat(tensors):
@@ -48,7 +48,7 @@ def test_the_penalty_and_its_gradient():
     (ewc,) = with_ewc.hooks.methods
     distance = flat(with_ewc.policy.weights) - flat(ewc.anchors)
     gradients, terms, _ = with_ewc.gradients(batch, clock)
-    expected = 1.5 * flat(ewc.importances) @ distance**2
+    expected = LENGTH * ROWS * 1.5 * flat(ewc.importances) @ distance**2
     assert float(terms["ewc_loss"]) == pytest.approx(expected, rel=1e-4)
     added = flat(gradients) - flat(plain.gradients(batch, clock)[0])
-    assert_allclose(added, 3 * flat(ewc.importances) * distance, atol=1e-5)
+    assert_allclose(added / (LENGTH * ROWS), 3 * flat(ewc.importances) * distance, atol=1e-5)

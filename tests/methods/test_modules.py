@@ -1,5 +1,7 @@
 """Modules: their model of first observations, when they switch, and what they keep."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,8 +13,7 @@ from scalable_agent_v2 import Config, load_policy
 from scalable_agent_v2.environments.engines.minatar import MinAtar
 from scalable_agent_v2.environments.suites import MINATAR_GAMES
 from scalable_agent_v2.errors import ConfigError
-from scalable_agent_v2.networks.modules import VARIANCE_FLOOR
-from scalable_agent_v2.networks.routing import for_playing
+from scalable_agent_v2.methods.module_store import VARIANCE_FLOOR
 from scalable_agent_v2.report import write_report
 from scalable_agent_v2.resolve.plans import resolve
 from scalable_agent_v2.storage.folder import RunFolder
@@ -31,7 +32,7 @@ class Rig:
 
     def __init__(self, given=None, method="modules(tau=1)", **settings):
         self.learner, self.batch, self.clock = fixed_learner(given, method=method, **settings)
-        self.store = self.learner.policy.modules
+        self.store = self.learner.view.modules
         self._update = tf.function(lambda batch, clock: self.learner.update(batch, 0.01, clock))
 
     def see(self, starts, times=1, new_frames=1):
@@ -48,7 +49,7 @@ class Rig:
         return int(metrics["live_module"]), int(metrics["modules"])
 
     def stored(self, module):
-        named = self.store.named_variables
+        named = self.learner.policy.named_variables
         return flat(
             [named[f"modules/weights/{x}"][module] for x in self.learner.policy.named_weights]
         )
@@ -87,7 +88,7 @@ def test_a_task_finds_its_module_again_and_the_others_stay_equal_to_the_bit():
     assert rig.see(cues(3)) == (3, 3)  # There is no room, so it shares the nearest.
 
     step = tf.nest.map_structure(lambda x: x[0], rig.batch.unrolls.env_outputs)
-    variants, policy = np.arange(ROWS) % 3, for_playing(rig.learner.policy)
+    variants, policy = np.arange(ROWS) % 3, rig.learner.policy.for_playing()
     first = step._replace(is_first=tf.ones(ROWS, bool), observation=(np.float32(cues(variants)),))
     _, state = policy.act(first, policy.initial_state(ROWS), [0, 0])
     played, state = policy.act(step._replace(is_first=tf.zeros(ROWS, bool)), state, [0, 0])
@@ -256,3 +257,34 @@ def test_a_run_begins_from_one_with_or_without_modules(first, then, flag, caplog
 def test_what_modules_cannot_do_is_refused(settings, advice):
     with pytest.raises(ConfigError, match=advice):
         resolve(Config(tasks=PAIR, **settings))
+
+
+def signposts(*signs):
+    return [world(f"Signpost(sign={sign},answer={place % 2})") for place, sign in enumerate(signs)]
+
+
+def test_starts_that_differ_a_little_are_told_apart_and_those_that_do_not_are_reported(capsys):
+    tasks, settings = signposts(100, 135, 140.0, 140), IMPALA | {"frames_per_task": 2560}
+    results = run(None, 10_240, tasks=tasks, method="modules(tolerance=2)", **settings)
+    assert min(results[task]["final_return"] for task in tasks[:2]) > 0.9
+    note = f"These tasks share one module: {tasks[2]}, {tasks[3]}"
+    assert RunFolder(Path("run")).read_summary()["notes"] == [note]
+    assert note in capsys.readouterr().out and note in write_report(Path("run")).read_text()
+
+
+@slow
+def test_each_of_forty_tasks_gets_a_module():
+    tasks = signposts(*np.arange(40) / 4)
+    results = run(None, 40 * 2560, tasks=tasks, method="modules", frames_per_task=2560, **IMPALA)
+    assert min(own["final_return"] for own in results.values()) > 0.8
+    assert "notes" not in RunFolder(Path("run")).read_summary()
+
+
+def test_the_export_of_a_drifting_task_plays_the_module_of_its_last_frame():
+    tasks = ["d=" + world("Signpost(sign=0.0..3.0,answer=0..1)")]
+    settings = IMPALA | {"frames_per_task": 8000, "num_modules": 64, "level_name": "sequential"}
+    run(None, 8000, tasks=tasks, method="modules", **settings | {"evaluations_per_phase": 0})
+    assert rows("training")[-1]["modules"] > 1
+    (policy := load_policy("run")).act(last := np.float32([3, 1]))
+    model = exported()
+    assert_allclose(model.act(last[None])["parameters"][0], policy.parameters, atol=1e-5)

@@ -99,10 +99,10 @@ def test_the_replay_keeps_the_highest_keys_across_a_resume():
 def test_a_reset_also_resets_the_optimizer_of_those_weights_alone(optimizer):
     method = "examples.own_method:ResetHeads(period=2)"
     learner, batch, clock = fixed_learner(method=method, optimizer=optimizer)
-    first = {name: slot.numpy() for name, slot in learner.optimizer.state.items()}
+    first = {name: slot.numpy() for name, slot in learner.state["optimizer"].items()}
     for update in range(2):
         learner.update(batch, 0.1, clock._replace(updates=np.int64(update)))
-    is_new = {name: np.all(x == first[name]) for name, x in learner.optimizer.state.items()}
+    is_new = {name: np.all(x == first[name]) for name, x in learner.state["optimizer"].items()}
     assert is_new == {name: "_head/" in name for name in first}
 
 

@@ -14,7 +14,7 @@ from tests.agents.test_learning import IMPALA
 from tests.helpers import PAIR, run, world
 from tests.methods.test_baselines import GAMES
 from tests.methods.test_ewc import flat
-from tests.pinned import ROWS, assign_noise, fixed_learner
+from tests.pinned import LENGTH, ROWS, assign_noise, fixed_learner
 from tests.trained.test_taking_it_away import exported
 
 ALIKE = world("Lookalike"), world("Lookalike(variant=1)")
@@ -80,7 +80,9 @@ def play_phase(learner, update, batch, task, length=8):
     """A quarter of the rows are left over from another task."""
     batch = of_tasks(batch, np.where(np.arange(ROWS) < 2, (task + 2) % 3, task))
     for left in range(length, 0, -1):
-        clock = learner.clock_at(0, 0, 1)._replace(updates_left=np.int64(left), task=np.int64(task))
+        clock = learner.plan.clock_at(0, 0, 1)._replace(
+            updates_left=np.int64(left), task=np.int64(task)
+        )
         update(batch, tf.nest.map_structure(tf.constant, clock))
     learner.hooks.end_phase(clock)
 
@@ -88,7 +90,7 @@ def play_phase(learner, update, batch, task, length=8):
 @pytest.mark.parametrize("core", ["none", pytest.param("lstm", marks=slow)])
 def test_packnet_leaves_an_old_tasks_outputs_equal_to_the_bit(core):
     learner, batch, _ = fixed_learner(THREE, method="packnet", optimizer="muon", core=core)
-    owners, horizons = learner.policy.task_masks
+    owners, horizons = learner.view.task_masks
     for variable in owners.values():
         variable.assign(0 * variable)
     horizons.assign([3] * 3)
@@ -113,7 +115,7 @@ def test_packnet_leaves_an_old_tasks_outputs_equal_to_the_bit(core):
 
 def test_packnet_prunes_the_smallest_of_the_free_weights():
     learner, *_ = fixed_learner(THREE, method="packnet")
-    (packnet,), (owners, horizons) = learner.hooks.methods, learner.policy.task_masks
+    (packnet,), (owners, horizons) = learner.hooks.methods, learner.view.task_masks
     owner, weight = owners[name := next(iter(owners))], learner.policy.named_weights[name]
     is_free = np.arange(owner.numpy().size).reshape(owner.shape) % 4 > 0
     owner.assign(is_free * 1.0)
@@ -138,7 +140,7 @@ def test_on_other_tasks_replay_clonex_only_clones_the_last_boundarys_policy():
     clones, acts = np.isin(np.arange(ROWS), [5, 6]), ~batch.unrolls.env_outputs.is_last[:-1].numpy()
     expected = 3 * divergences(old, predicted.policy[:-1]) * clones * acts
     assert_allclose(terms.pop("policy_cloning_loss"), expected, atol=1e-5)
-    assert_allclose(sum(terms.values()), learner._own_loss(batch) * ~clones, atol=1e-5)
+    assert_allclose(sum(terms.values()), learner.own_loss(batch) * ~clones, atol=1e-5)
 
 
 @pytest.mark.parametrize("pays, best", [([1, 3, 2], 1), ([4, 3, 2], 0), ([0, 0, 0], 2)])
@@ -179,4 +181,31 @@ def test_progress_is_free_and_compression_distils_into_the_protected_knowledge_b
     acts = ~batch.unrolls.env_outputs.is_last[:-1].numpy()
     distillation = divergences(*(x.policy.predict(batch).policy for x in (plain, learner)))[acts]
     penalty = flat(both.importances) @ (flat(weights) - flat(both.anchors)) ** 2
-    assert float(terms["total_loss"]) == pytest.approx(distillation.sum() + penalty, rel=1e-4)
+    assert float(terms["total_loss"]) == pytest.approx(
+        distillation.sum() + LENGTH * ROWS * penalty, rel=1e-4
+    )
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        "packnet,shrink_and_perturb(period=1),reset(layers=heads)",
+        pytest.param("reset,shrink_and_perturb(period=1),packnet", marks=slow),
+    ],
+)
+def test_no_other_method_touches_what_packnet_has_frozen(method):
+    learner, batch, clock = fixed_learner(method=method)
+    owners, horizons = learner.view.task_masks
+    for variable in owners.values():
+        variable.assign(0 * variable)
+    horizons.assign([2, 2])
+    update = tf.function(lambda rows, clock: learner.update(rows, 0.01, clock))
+    outputs = []
+    for task in np.arange(2):
+        for left in np.arange(6, 0, -1):
+            now = clock._replace(updates_left=left, task=task)
+            update(of_tasks(batch, task), tf.nest.map_structure(tf.constant, now))
+        outputs.append([flat(learner.policy.predict(of_tasks(batch, x))[:2]) for x in (0, 1)])
+        learner.end_phase(now, clock._replace(task=1 - task))
+    assert_array_equal(outputs[0][0], outputs[1][0])
+    assert not np.allclose(outputs[0][1], outputs[1][1])

@@ -5,10 +5,9 @@ import pytest
 import tensorflow as tf
 from numpy.testing import assert_array_equal
 
-from scalable_agent_v2 import Config
 from scalable_agent_v2.environments.spaces import Input
 from scalable_agent_v2.networks import fused, layers
-from scalable_agent_v2.resolve import presets
+from scalable_agent_v2.settings.parts import NetworkSettings
 from tests.pinned import assign_noise
 
 CASES = {  # The image, how many of its values are not zero, and the settings.
@@ -53,9 +52,10 @@ def derivatives(encoder, images):
 def test_features_and_two_derivatives_are_the_keras_models(case, layer_norm, precision, limit):
     (image, share, settings), random = CASES[case], np.random.default_rng(0)
     settings = {"activation": "leaky_relu", "pixel_std": 0.5 if image.scale > 1 else 1} | settings
-    settings = presets.BY_TORSO[settings["torso"]] | settings | {"layer_norm": layer_norm}
+    settings = {"hidden_size": 128, "hidden_layers": 1} | settings | {"layer_norm": layer_norm}
     encoder, exact = (
-        layers.Encoder([image], Config(precision=x, **settings)) for x in (precision, "float32")
+        layers.Encoder([image], NetworkSettings(precision=x, **settings))
+        for x in (precision, "float32")
     )
     for each in (encoder, exact):
         assign_noise(layers.variables_of(each), 1)

@@ -78,3 +78,25 @@ def test_clipping_takes_the_norm_of_all_gradients_and_stops_at_nan():
     assert_allclose([*np.ravel(clipped), norm], [0.3, 0.4, 5], rtol=2e-5)
     with pytest.raises(tf.errors.InvalidArgumentError, match=optimizers.NOT_FINITE):
         optimizers.checked_and_clipped([tf.constant([np.nan])], 0)
+
+
+@pytest.mark.parametrize("where", [None, np.array([True, False])])
+def test_an_entry_that_was_reset_moves_as_under_a_new_adam_and_the_others_go_on(where):
+    def adam(*variables):
+        return optimizers.Adam(by_name(*variables), epsilon=1e-12, resets_parts=True)
+
+    (ours, other, never, new), random = (tf.Variable([0.0, 0.0]) for _ in range(4)), np.random
+    partly, unreset = adam(ours, other), adam(never)
+    gradients = tf.constant(random.default_rng(0).normal(1, 1, (320, 2)), tf.float32)
+    for gradient in gradients[:300]:
+        partly.apply([gradient] * 2, 0.01)
+        unreset.apply([gradient], 0.01)
+    partly.reset([ours], where)
+    new.assign(ours)
+    fresh = adam(new)
+    for gradient in gradients[300:]:
+        partly.apply([gradient] * 2, 0.01)
+        unreset.apply([gradient], 0.01)
+        fresh.apply([gradient], 0.01)
+    assert_allclose(ours, np.where(True if where is None else where, new, never), atol=1e-4)
+    assert_allclose(other, never, atol=1e-4)

@@ -5,12 +5,13 @@ import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose
 
-from scalable_agent_v2 import Config, agents, load_policy
+from scalable_agent_v2 import Config, load_policy
 from scalable_agent_v2.backend import devices
 from scalable_agent_v2.environments.workers.graph import blank_step
 from scalable_agent_v2.errors import ConfigError
-from scalable_agent_v2.networks.torsos import TorsoShape, build_torso
+from scalable_agent_v2.networks.torsos import build_torso
 from scalable_agent_v2.resolve.plans import resolve
+from scalable_agent_v2.settings.parts import NetworkSettings
 from tests.helpers import run, world
 from tests.pinned import assign_noise, fixed_learner
 from tests.trained.test_taking_it_away import UNTRAINED, exported
@@ -20,7 +21,7 @@ SHAPE = {"hidden_size": 48, "hidden_layers": 3, "layer_norm": True}
 
 def policy_of(**settings):
     plan = resolve(Config(precision="float32", **settings))
-    return agents.module_of(plan.config.agent).make_policy(plan.config, plan.spec), plan.spec
+    return plan.make_policy(), plan.spec
 
 
 def widths(policy, part, kind="kernel"):
@@ -70,9 +71,7 @@ def test_an_own_torso_takes_arguments_as_they_are_typed():
 
 
 def test_layer_norm_standardises_each_row_before_the_activation():
-    shape = TorsoShape(
-        name="mlp", hidden_size=5, hidden_layers=1, activation="tanh", layer_norm=True
-    )
+    shape = NetworkSettings(hidden_size=5, hidden_layers=1, activation="tanh", layer_norm=True)
     torso = build_torso(shape, (3,), "float32")
     assign_noise(torso.weights, 0)
     kernel, bias, gain, offset = (weight.numpy() for weight in torso.weights)

@@ -4,12 +4,12 @@ import pytest
 from gymnasium import spaces as gym_spaces
 from scipy import stats
 
-from scalable_agent_v2 import Config
 from scalable_agent_v2.environments import spaces
 from scalable_agent_v2.replay.buffers import Buffer
 from scalable_agent_v2.replay.generative import GenerativeReplay
-from scalable_agent_v2.replay.priorities import Proportional, Ranked
+from scalable_agent_v2.replay.sampling import Proportional, Ranked
 from scalable_agent_v2.replay.transitions import Origins, Transition, TransitionCutter
+from scalable_agent_v2.settings.parts import BufferSettings
 from scalable_agent_v2.structs import StepOutput
 
 VECTOR = gym_spaces.Box(-np.inf, np.inf, (1,))
@@ -23,9 +23,7 @@ def random():
 def make(replay, capacity, kind=Buffer, observations=VECTOR, **settings):
     exponents = {"priority_exponent": 1, "importance_exponent": 0.5}
     settings = (exponents if replay in ("proportional", "rank") else {}) | settings
-    config = Config(
-        replay=replay, replay_capacity_frames=capacity, num_action_repeats=1, **settings
-    )
+    config = BufferSettings(replay=replay, replay_capacity_frames=capacity, **settings)
     task = spaces.describe(observations, gym_spaces.Discrete(2))
     return kind(config, spaces.share({"task": task}, None, None))
 
@@ -81,7 +79,7 @@ def test_a_reservoir_keeps_all_times_alike(random):
     reservoir = make("reservoir", 1000)
     for start in range(0, 20_000, 50):
         add(reservoir, random, np.arange(start, start + 50))
-    (kept,) = reservoir.table.read(np.arange(1000)).s_tm1
+    (kept,) = reservoir.read(np.arange(1000)).s_tm1
     assert stats.chisquare(np.histogram(kept, 10, (0, 20_000))[0]).pvalue > 0.01
 
 
@@ -90,10 +88,10 @@ def test_the_sum_tree_does_not_drift(random):
     for _ in range(1000):
         tree.set(random.integers(51, size=1000), 10.0 ** random.uniform(-6, 9, 1000))
     tree.set(np.arange(51), priorities := random.uniform(0.1, 5, 51))
-    slots, chances = tree.draw((100_000, 1), random)
+    slots, chances = tree.draw(51, (100_000, 1), random)
     expected = priorities**0.6 / (priorities**0.6).sum()
     assert slots.max() == 50
-    np.testing.assert_allclose(chances, expected[slots])
+    np.testing.assert_allclose(chances, 51 * expected[slots])
     assert stats.chisquare(np.bincount(slots.ravel()), 100_000 * expected).pvalue > 0.01
 
 
@@ -101,9 +99,9 @@ def test_rank_and_greedy(random):
     ranked, greedy = Ranked(9, 1.0), Ranked(9, None)
     for each in (ranked, greedy):
         each.set(np.array([0, 1, 2, 0]), np.array([9.0, 5.0, 700.0, 1.0]))
-    counts = np.bincount(ranked.draw((11_000, 1), random)[0].ravel())
+    counts = np.bincount(ranked.draw(3, (11_000, 1), random)[0].ravel())
     assert stats.chisquare(counts, [2000, 3000, 6000]).pvalue > 0.01
-    assert greedy.draw((1, 2), random)[0].tolist() == [[2, 1]]
+    assert greedy.draw(3, (1, 2), random)[0].tolist() == [[2, 1]]
 
 
 def test_weights_anneal_and_new_transitions_enter_at_the_top(random):
@@ -185,8 +183,8 @@ def test_the_mixture_remembers_what_left_its_buffer(random):
     "rule, start",
     [
         ({"best_episode": "return"}, 10),
-        ({"best_episode": "return", "best_episode_returns": "-100,-10"}, 20),
-        ({"best_episode": "goal", "goal": 3}, 0),
+        ({"best_episode": "return", "best_episode_returns": (-100, -10)}, 20),
+        ({"best_episode": "goal", "goal": (3,)}, 0),
     ],
 )
 def test_the_best_episode_follows_its_rule(random, rule, start):

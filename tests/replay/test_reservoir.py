@@ -12,6 +12,7 @@ from scalable_agent_v2.replay import shards
 from scalable_agent_v2.replay.codec import UnrollCodec
 from scalable_agent_v2.replay.ratio import num_replayed
 from scalable_agent_v2.replay.reservoir import Reservoir
+from scalable_agent_v2.replay.retention import entries_of
 from scalable_agent_v2.structs import ActorOutput, AgentOutput, StepOutput
 
 PATH = Path("replay.sqlite")
@@ -20,7 +21,7 @@ PATH = Path("replay.sqlite")
 def offer(reservoir, start, end):
     ids = np.arange(start, end)
     keys = np.random.default_rng(start).random(len(ids))
-    reservoir.offer(ids, keys, ids % 2, ids[:, None].view(np.uint8))
+    reservoir.store(entries_of(ids, keys, ids % 2), ids[:, None].view(np.uint8), None)
 
 
 def save(reservoir, count):
@@ -29,17 +30,17 @@ def save(reservoir, count):
 
 
 def held(reservoir):
-    ids, rows = reservoir.sample(30 * len(reservoir), np.random.default_rng(0))
-    assert np.frombuffer(b"".join(rows), np.int64).tolist() == ids.tolist()
-    return set(ids.tolist())
+    ids = reservoir.entries["number"].tolist()
+    assert reservoir.read(np.arange(len(reservoir))).view(np.int64).ravel().tolist() == ids
+    return set(ids)
 
 
 def test_early_and_late_unrolls_are_kept_equally_often_across_a_resume():
-    with contextlib.closing(Reservoir(PATH, 2000, 0)) as reservoir:
+    with contextlib.closing(Reservoir(PATH, 2000, 8, 0)) as reservoir:
         offer(reservoir, 0, 12_000)
         save(reservoir, 12_000)
         offer(reservoir, 12_000, 15_000)  # Lost with the process.
-    with contextlib.closing(Reservoir(PATH, 2000, 12_000)) as reservoir:
+    with contextlib.closing(Reservoir(PATH, 2000, 8, 12_000)) as reservoir:
         offer(reservoir, 12_000, 30_000)
         ids = held(reservoir)
     assert len(ids) == 2000
@@ -48,11 +49,11 @@ def test_early_and_late_unrolls_are_kept_equally_often_across_a_resume():
 
 @pytest.mark.parametrize("heap_size", [1, 8, 8192])
 def test_the_highest_keys_are_kept_and_their_tasks_counted(heap_size, monkeypatch):
-    monkeypatch.setattr("scalable_agent_v2.replay.reservoir._HEAP_SIZE", heap_size)
+    monkeypatch.setattr("scalable_agent_v2.replay.retention._HEAP_SIZE", heap_size)
     highest = np.random.default_rng(0).random(3000).argsort()[-100:]
     odd = (highest % 2).mean()
     for offered in (0, 3000):
-        with contextlib.closing(Reservoir(PATH, 100, offered)) as reservoir:
+        with contextlib.closing(Reservoir(PATH, 100, 8, offered)) as reservoir:
             if not offered:
                 offer(reservoir, 0, 3000)
                 save(reservoir, 3000)
@@ -62,11 +63,11 @@ def test_the_highest_keys_are_kept_and_their_tasks_counted(heap_size, monkeypatc
 
 @pytest.mark.parametrize("seed", range(4))
 def test_keys_of_any_size_are_ranked_and_ties_go_to_the_older_across_resumes(seed, monkeypatch):
-    monkeypatch.setattr("scalable_agent_v2.replay.reservoir._HEAP_SIZE", 4)
+    monkeypatch.setattr("scalable_agent_v2.replay.retention._HEAP_SIZE", 4)
     keys = np.random.default_rng(seed).normal(size=900).round(seed) * 1000 - 5000
     for ids in np.arange(900).reshape(9, 100):
-        with contextlib.closing(Reservoir(PATH, 60, int(ids[0]))) as reservoir:
-            reservoir.offer(ids, keys[ids], ids % 2, ids[:, None].view(np.uint8))
+        with contextlib.closing(Reservoir(PATH, 60, 8, int(ids[0]))) as reservoir:
+            reservoir.store(entries_of(ids, keys[ids], 0), ids[:, None].view(np.uint8), None)
             save(reservoir, int(ids[-1]) + 1)
             assert held(reservoir) == {*np.argsort(-keys[: ids[-1] + 1], kind="stable")[:60]}
 
@@ -74,7 +75,7 @@ def test_keys_of_any_size_are_ranked_and_ties_go_to_the_older_across_resumes(see
 @pytest.mark.parametrize("back", [1, 2])
 def test_both_kept_checkpoints_get_their_own_reservoir_back_and_the_file_stays_small(back):
     history = []
-    with contextlib.closing(Reservoir(PATH, 50, 0)) as reservoir:
+    with contextlib.closing(Reservoir(PATH, 50, 8, 0)) as reservoir:
         for end in range(100, 3001, 100):
             offer(reservoir, end - 100, end)
             save(reservoir, end)
@@ -82,12 +83,12 @@ def test_both_kept_checkpoints_get_their_own_reservoir_back_and_the_file_stays_s
     with contextlib.closing(sqlite3.connect(PATH)) as database:
         assert database.execute("SELECT count(*) FROM unrolls").fetchone()[0] < 70
     count, expected = history[-back]
-    with contextlib.closing(Reservoir(PATH, 50, count)) as reservoir:
+    with contextlib.closing(Reservoir(PATH, 50, 8, count)) as reservoir:
         assert held(reservoir) == expected
 
 
 def test_another_number_of_hosts_loses_no_unroll():
-    with contextlib.closing(Reservoir(PATH, 600, 0)) as reservoir:
+    with contextlib.closing(Reservoir(PATH, 600, 8, 0)) as reservoir:
         offer(reservoir, 0, 600)
         save(reservoir, 600)
     for hosts in (3, 2, 1):
@@ -95,7 +96,7 @@ def test_another_number_of_hosts_loses_no_unroll():
         assert len(list(Path().glob("*.sqlite"))) == hosts
         for host in range(hosts):
             with contextlib.closing(
-                Reservoir(shards.shard_path(PATH, host), 600, 600, 600 // hosts)
+                Reservoir(shards.shard_path(PATH, host), 600, 8, 600, expected=600 // hosts)
             ) as own:
                 assert held(own) == {i for i in range(600) if i % 6 // (6 // hosts) == host}
 
@@ -104,7 +105,7 @@ def test_another_number_of_hosts_loses_no_unroll():
 def test_a_lost_or_damaged_file_is_named(content):
     PATH.write_bytes(content)
     with pytest.raises(RunError, match="replay.sqlite is damaged"):
-        Reservoir(PATH, 50, 100)
+        Reservoir(PATH, 50, 8, 100)
 
 
 @pytest.mark.parametrize("ratio", [0, 0.01, 0.25, 1 / 3, 1])
@@ -131,7 +132,8 @@ def test_the_codec_returns_what_it_packed(seed):
     )
     steps = StepOutput(field("float32", length + 1, size), *flags, seen)
     unrolls = ActorOutput((field("float32", size, 7),), steps, AgentOutput(*acted))
-    codec = UnrollCodec(tf.nest.map_structure(tf.TensorSpec.from_tensor, unrolls))
-    rows = codec.pack(unrolls, noise := field("float32", size, 6))
-    tf.nest.map_structure(np.testing.assert_array_equal, codec.unpack(rows), (unrolls, noise))
+    stored = {"b": field("int32", length, size, 2), "a": field(bool, length, size)}
+    codec = UnrollCodec(tf.nest.map_structure(tf.TensorSpec.from_tensor, unrolls), stored)
+    rows = codec.pack(*(packed := (unrolls, field("float32", size, 6), stored)))
+    tf.nest.map_structure(np.testing.assert_array_equal, codec.unpack(rows), packed)
     tf.nest.map_structure(np.testing.assert_array_equal, codec.view(rows.numpy()), unrolls)

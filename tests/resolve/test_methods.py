@@ -82,7 +82,7 @@ def test_instances_and_names_mix():
         ("--method=clear(replay_capacity_frames=9)", "at least 10"),
         ("--method=ewc --level_name=simultaneous", "needs --level_name=sequential"),
         ("--method=clear --agent=a2c", "learns from fresh ones"),
-        ("--method=ewc --agent=dqn", "chosen by --replay"),
+        ("--method=modules --agent=dqn", "learns from a buffer"),
         ("--method=examples/own_method.py:PullToStart", f"such as {OWN}:PullToStart"),
         ("--method=nowhere:Mine", "PYTHONPATH"),
         (f"--method={OWN}:Pull", "Did you mean PullToStart?"),
@@ -204,5 +204,5 @@ def test_an_evaluation_task_that_enlarges_the_network_is_warned_of(caplog):
 def test_help_shows_each_method_with_its_settings_and_the_defaults():
     text = " ".join(help_text().split())
     assert all(f" {name} " in text for name in BUILT_IN)
-    assert "Told: boundaries. cost=0.1" in text and "teacher_tau=0.005" in text
+    assert "Told: boundaries. cost=0.00016" in text and "teacher_tau=0.005" in text
     assert "Default: adam; rmsprop for dmlab; muon for impala minatar, impala procgen." in text

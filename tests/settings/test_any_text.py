@@ -15,7 +15,7 @@ from scalable_agent_v2.errors import ConfigError
 from scalable_agent_v2.report.collect import command_line
 from scalable_agent_v2.resolve.names import tidy_names
 from scalable_agent_v2.resolve.plans import resolve
-from scalable_agent_v2.run import display
+from scalable_agent_v2.run.train import introduce
 from scalable_agent_v2.settings.config import FIELDS
 from scalable_agent_v2.study.files import read_study
 from scalable_agent_v2.study.jobs import design_of
@@ -94,8 +94,7 @@ def test_any_study_file_is_read_or_refused():
 )
 def test_what_a_run_prints_reads_back_as_the_same_settings(given, capsys):
     plan = resolve(Config(**given))
-    display.show_settings(plan.config)
-    display.show_method(plan.config.method, plan.told)
+    introduce(plan)
     printed = capsys.readouterr().out.partition("It is told")[0]
     flags = [word for word in shlex.split(printed) if word.startswith("--")]
     assert resolve(parse(flags)[1]).config == plan.config

@@ -12,7 +12,7 @@ from scalable_agent_v2.resolve.plans import resolve
 from scalable_agent_v2.resolve.resuming import differences
 from scalable_agent_v2.storage.folder import RunFolder
 from tests.helpers import golden
-from tests.pinned import fixed_learner
+from tests.pinned import LENGTH, ROWS, fixed_learner
 
 CASES = {case["flags"]: case for case in golden("command_lines")["cases"]}
 
@@ -27,7 +27,11 @@ def stored_config(case):
 def test_stored_settings_keep_their_loss_terms(flags):
     # These cases lack the spaces, from which the migration would learn that actions are continuous.
     settings = {"log_std_rate": 1} if "Aim" in flags else {}
-    learner, batch, clock = fixed_learner(stored_config(CASES[flags]), **settings)
+    stored = stored_config(CASES[flags])
+    if stored.penalty_scale:  # The terms were recorded on a batch of another size than the run's.
+        settings["penalty_scale"] = stored.penalty_scale * stored.batch_size * stored.unroll_length
+        settings["penalty_scale"] /= LENGTH * ROWS
+    learner, batch, clock = fixed_learner(stored, **settings)
     gradients, terms, _ = learner.gradients(batch, clock._replace(updates_left=1000))
     terms["gradient_norm"] = tf.linalg.global_norm(gradients)
     expected = CASES[flags]["terms"]

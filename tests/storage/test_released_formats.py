@@ -15,12 +15,13 @@ import tensorflow as tf
 import zstandard
 
 from flags.main import exit_status
-from scalable_agent_v2 import Config, agents
+from scalable_agent_v2 import Config
 from scalable_agent_v2.errors import ConfigError
 from scalable_agent_v2.resolve.plans import make_plan
 from scalable_agent_v2.settings.method_text import method_names
-from scalable_agent_v2.storage import checkpoints
+from scalable_agent_v2.storage import checkpoints, migrations
 from scalable_agent_v2.storage.folder import FORMAT, RunFolder
+from scalable_agent_v2.training.trainer import make_trainer
 from tests.helpers import ROOT, contents, run, saved_frames, weights
 from tests.storage.acting import behaviour_of
 
@@ -54,15 +55,16 @@ POSITIONS = {
 def test_every_stored_tensor_reaches_its_name(fixture):
     shutil.copytree(fixture, "run")
     before, plan = weights(), make_plan(Config(logdir="run"))
-    module = agents.module_of(plan.config.agent)
-    policy = module.make_policy(plan.config, plan.spec)
+    policy = plan.make_policy()
     items = {"policy": policy.named_variables}
-    items |= module.make_agent(plan, policy, threading.Event()).checkpoint_items()
+    items |= make_trainer(plan, policy, threading.Event()).state
     checkpoints.save(RunFolder(Path("new")), items, checkpoints.restore(plan.folder, items))
     after = weights("new")
     assert not [name for name in after if "unnamed" in name]
     assert after.pop("format") == FORMAT
+    assert not any(after.pop(x).any() for x in list(after) if x.startswith("optimizer_resets/"))
     if before.pop("format", None):
+        before = {name: x for name, x in before.items() if not migrations.is_obsolete(name, 2)}
         np.testing.assert_equal(after, before)
         return
     assert after.pop("boundary/unannounced", -1) == -1

@@ -87,7 +87,7 @@ def test_studies_share_equal_runs_and_take_flags_from_beside_them():
 def test_runs_from_before_an_edit_are_not_reused_in_silence(monkeypatch, caplog):
     job = jobs("a2c")[0]
     job.folder.path.mkdir(parents=True)
-    job.folder.write_config(job.plan.config, job.plan.spec, {}, {})
+    job.folder.write_config(job.plan.record, job.plan.spec, {})
     run_study("a2c", Config(), seeds=1, dry_run=True)
     assert not caplog.text
     monkeypatch.setattr("scalable_agent_v2.storage.folder._source_digest", lambda: "edited")
@@ -146,8 +146,9 @@ def test_a_finished_study_is_found_after_the_defaults_have_changed(monkeypatch, 
         ran = {row["condition"]: method_names(row["method"]) for row in csv.DictReader(file)}
     assert ran == {"CLEAR": "clear", "no replay": "none", "mine": f"clear,{OWN}"}
     assert f"{OWN}(cost=0.1)" in said and OWN in Path("runs/mine/report.html").read_text()
-    monkeypatch.setitem(presets.BY_KIND["minatar"], "learning_rate", 0.5)
-    monkeypatch.setitem(presets.COMMON, "momentum", 0.0)  # As a new flag would be.
+    (_, defaults), *_ = presets.read("impala.toml")
+    monkeypatch.setitem(defaults, "learning_rate", 0.5)
+    monkeypatch.setitem(defaults, "momentum", 0.0)  # As a new flag would be.
     assert exit_status([*flags, "--frames_per_task=7e2", "--dry_run"]) == 0
     assert "3 runs, 3 of them finished" in capsys.readouterr().out
     assert "keeps the defaults that it began with: --learning_rate=0.003" in caplog.text

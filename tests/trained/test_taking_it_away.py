@@ -92,7 +92,7 @@ def test_test_mode_finds_the_run_prints_an_interval_and_records(capsys):
 
 @pytest.mark.slow
 def test_the_benchmark_accounts_for_the_time(capsys, monkeypatch):
-    monkeypatch.setattr("scalable_agent_v2.benchmark.ceiling._SECONDS_FOR_A_PART", 0.1)
+    monkeypatch.setattr("scalable_agent_v2.machine.ceiling._SECONDS_FOR_A_PART", 0.1)
     assert (
         exit_status(["--mode=benchmark", "--level_name=sequential", "--benchmark_seconds=1"]) == 0
     )

@@ -41,7 +41,7 @@ def make(task: Task, options: EnvironmentOptions, render: bool = False) -> gymna
     return DeepMindLab(task, options)
 
 
-def look_at(task: Task, options: EnvironmentOptions, batch: Batch) -> None:
+def validate(task: Task, options: EnvironmentOptions, batch: Batch) -> None:
     """Two levels read their images only at a reset."""
     if task.level in _WITH_IMAGES:
         try:

@@ -18,22 +18,14 @@ def step_signature(spec: SharedSpec, size: int | None) -> StepOutput:
 
 
 def blank_step(spec: SharedSpec, size: int) -> StepOutput:
-    step: StepOutput = zeros_of(step_signature(spec, size))
+    signature = step_signature(spec, size)
+    step: StepOutput = tf.nest.map_structure(lambda x: tf.zeros(x.shape, x.dtype), signature)
     return step
-
-
-def zeros_of(signature: Any) -> Any:
-    return tf.nest.map_structure(lambda each: tf.zeros(each.shape, each.dtype), signature)
 
 
 def with_rows(example: Any, size: int | None) -> Any:
     """Returns the signature of a nest of batches, for batches of another size."""
     return tf.nest.map_structure(lambda x: tf.TensorSpec([size, *x.shape[1:]], x.dtype), example)
-
-
-def stateless_seed(*stream: int) -> np.ndarray:
-    """Returns a seed for TensorFlow's stateless ops, with room to count steps onto it."""
-    return np.random.default_rng(list(stream)).integers(2**30, size=2, dtype=np.int32)
 
 
 class GraphEnvironments:
@@ -95,10 +87,10 @@ class GraphEnvironments:
 
 
 class FinishingEnvironments(GraphEnvironments):
-    """For assignments that end. The graph sees only environments that still owe an episode.
+    """For evaluation: an environment that has finished its episodes is dropped from the batch.
 
-    They are repeated up to a power of two, since oneDNN compiles anew for each number of rows, and
-    up to two at least, since with it one image can take thirty times as long as two.
+    The others are repeated up to a power of two, since oneDNN compiles anew for each number of
+    rows. There are at least two rows, since it can take thirty times as long for one image.
     """
 
     def __init__(self, workers: Sequence[Worker], spec: SharedSpec) -> None:
@@ -120,8 +112,8 @@ class FinishingEnvironments(GraphEnvironments):
     def _step_on(self, number: np.ndarray, action: np.ndarray) -> list[np.ndarray]:
         rows = self._rows[index := int(number)]
         self._advance(index, action[: len(rows)], rows)
-        owes = (self.workers[index].episodes_left[rows] > 0) & (index not in self._errors)
-        places = np.flatnonzero(owes | (self._needs_all and owes.any()))
+        is_playing = (self.workers[index].episodes_left[rows] > 0) & (index not in self._errors)
+        places = np.flatnonzero(is_playing | (self._needs_all and is_playing.any()))
         self._rows[index], places = rows[places], _padded(places)
         return [*(array[rows[places]] for array in self._shown(index)), places]
 

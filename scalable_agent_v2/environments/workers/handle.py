@@ -95,7 +95,7 @@ class Worker:
         self._poller.register(self._connection, select.POLLIN)
 
     def describe(self, task: Task, options: EnvironmentOptions) -> tuple[TaskSpec, str | None]:
-        """Returns what `first_look.look_at` does."""
+        """Returns what `validation.validate` does."""
         self._playing = task.name
         try:
             spec, objection = self._call("describe", task, options)

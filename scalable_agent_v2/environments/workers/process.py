@@ -27,8 +27,8 @@ from scalable_agent_v2.environments import scratch, spaces
 from scalable_agent_v2.environments.batches import Batch, make_batch
 from scalable_agent_v2.environments.encoding import ActionDecoder, encode_observations
 from scalable_agent_v2.environments.episodes import EpisodeInfos
-from scalable_agent_v2.environments.first_look import look_at
 from scalable_agent_v2.environments.tasks import EnvironmentOptions, Task, reward_scale_of
+from scalable_agent_v2.environments.validation import validate
 from scalable_agent_v2.environments.wrappers import BONUS
 from scalable_agent_v2.errors import ConfigError
 from scalable_agent_v2.structs import Episode, StepOutput
@@ -90,7 +90,7 @@ class HostedEnvironments:
 
     def describe(self, task: Task, options: EnvironmentOptions) -> Any:
         self.current_task = task.name
-        return look_at(task, options)
+        return validate(task, options)
 
     def reset(self, spec: spaces.SharedSpec, options: EnvironmentOptions, work: Assignment) -> None:
         self._groups = []

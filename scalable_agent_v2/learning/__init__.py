@@ -1,0 +1,1 @@
+"""The one learner of all agents, and how it calls a run's methods."""

@@ -1,0 +1,183 @@
+"""Actors: each plays its environments for one unroll at a time, inside a `tf.function`."""
+
+import collections
+import itertools
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+import dynamic_batching
+from scalable_agent_v2.agents import ActorLearnerAgent
+from scalable_agent_v2.backend import devices
+from scalable_agent_v2.backend.tracing import one_thread, trace
+from scalable_agent_v2.cluster.layout import this_host
+from scalable_agent_v2.environments.workers.graph import (
+    GraphEnvironments,
+    step_signature,
+)
+from scalable_agent_v2.environments.workers.handle import Worker, close_all
+from scalable_agent_v2.environments.workers.process import Assignment
+from scalable_agent_v2.plan import Plan
+from scalable_agent_v2.replay.codec import UnrollCodec
+from scalable_agent_v2.structs import Episode, StepOutput, Unrolls, stateless_seed
+from scalable_agent_v2.training.impala.boredom import Boredom
+
+Delivery = tuple[Unrolls, list[Episode]]
+_BOREDOM_STREAM = 1
+
+
+class ActingNetwork:
+    """The actors' copy of the policy. Its lock keeps readers from seeing half-written weights."""
+
+    def __init__(self, plan: Plan) -> None:
+        with tf.device(devices.for_acting()):
+            self.policy = plan.make_policy(only_acts=True, plays=False)
+        self.codec = UnrollCodec(self.policy.unroll_signature(plan.acting.unroll_length, None))
+        with tf.device(devices.HOST):
+            self._lock = tf.CriticalSection()
+        self._compiled = devices.acting(devices.compiled(self.policy.infer))
+        self.version = 0  # Updates that its weights have had.
+
+    def infer(self, step: StepOutput, state: Any) -> Any:
+        """On a CPU the lock would cost two changes of thread, so a call may mix two updates.
+
+        Each variable is whole, and an unroll stores the policy that really acted.
+        """
+        with tf.device(devices.HOST):
+            if not devices.gpus():
+                return self.policy.infer(step, state)
+            return self._lock.execute(lambda: self._infer_with_xla(step, state))
+
+    @tf.function(autograph=False)
+    def read(self) -> list[tf.Tensor]:
+        weights: list[tf.Tensor] = self._lock.execute(self._values)
+        return weights
+
+    def write(self, assign_weights: Callable[[], None]) -> None:
+        def write_and_read() -> list[tf.Tensor]:
+            assign_weights()
+            return self._values()  # The lock is held until these results are there.
+
+        self._lock.execute(write_and_read)
+
+    def _values(self) -> list[tf.Tensor]:
+        return [variable.read_value() for variable in self.policy.variables]
+
+    def _infer_with_xla(self, step: StepOutput, state: Any) -> Any:
+        """Pads the rows to a power of two, since XLA compiles anew for each size."""
+        rows = tf.shape(step.reward)[0]
+        sizes = 2 ** tf.range(24)
+        index = tf.range(sizes[tf.searchsorted(sizes, [rows])[0]]) % rows
+        padded = tf.nest.map_structure(lambda x: tf.gather(x, index), (step, state))
+        inferred = self._compiled(*padded)
+        return tf.nest.map_structure(lambda x: x[:rows], inferred)
+
+
+class Actors:
+    """Actors take turns to deliver, and each is at most one unroll ahead of the learner.
+
+    That bounds the policy lag, and gives slow and fast environments equal frames.
+    """
+
+    def __init__(
+        self, plan: Plan, acting: ActingNetwork, stop: threading.Event, host: int = 0
+    ) -> None:
+        assert isinstance(plan.agent, ActorLearnerAgent)
+        settings, self._codec = plan.acting, acting.codec
+        self._plan, self._acting, self._stop = plan, acting, stop
+        self._host, self._hosts = host, this_host(plan.cluster.strategy).of
+        self._size = settings.environments_per_actor
+        names = [f"actor {index}" for index in range(settings.num_actors)]
+        self._workers = [Worker(name, settings.environment_timeout_seconds, stop) for name in names]
+        self._environments = GraphEnvironments(self._workers, step_signature(plan.spec, self._size))
+        self._states = [devices.hosted(acting.policy.initial_state)(self._size) for _ in names]
+        shape = self._size, self._codec.signature.agent_outputs.policy.shape[-1]
+        noise = plan.agent.boredom_noise
+        self._boredoms = [Boredom(noise, shape, settings.unroll_length) for _ in names]
+        self._pool = ThreadPoolExecutor(settings.num_actors, "actor")
+        rows = settings.num_actors * self._size
+        self._infer = dynamic_batching.batch_fn_with_options(maximum_batch_size=rows)(acting.infer)
+        self._infer.in_turn = one_thread(held_threads=settings.num_actors + 2)
+        index, seed = tf.TensorSpec([], tf.int32), tf.TensorSpec([2], tf.int32)
+        example = index, self._environments.signature, self._states[0], seed, tf.TensorSpec(shape)
+        unroll = devices.hosted(self._unroll)
+        self._traced_unroll = trace(unroll, *example, held_threads=settings.num_actors + 1)
+
+    def deliveries(self, start_frame: int) -> Iterator[Delivery]:
+        settings, schedule = self._plan.acting, self._plan.schedule
+        frames_in_a_turn = self._size * settings.unroll_frames * self._hosts  # Hosts play at once.
+        ahead = 1 if settings.deterministic else settings.num_actors
+        claimed = start_frame
+        pending: collections.deque[Future[Delivery]] = collections.deque()
+        delivery = None
+        for index in itertools.cycle(range(settings.num_actors)):
+            own = range(index * self._size, (index + 1) * self._size)
+            middle = claimed + frames_in_a_turn // 2  # So the turn nearest a boundary switches.
+            tasks = schedule.assign(middle, own, settings.num_actors * self._size)
+            pending.append(self._pool.submit(self.play, index, tasks, claimed))
+            claimed += frames_in_a_turn
+            if delivery is not None and not settings.deterministic:
+                yield delivery  # Its actor has been set to work again first.
+            if len(pending) == ahead:
+                delivery = pending.popleft().result()
+                claimed -= frames_in_a_turn - self._hosts * int(delivery[0].frames.sum())
+                if settings.deterministic:
+                    yield delivery
+
+    def play(self, index: int, tasks: list[str], frame: int) -> Delivery:
+        """Returns an actor's next unrolls. Other tasks than before start new episodes."""
+        return self._workers[index].surviving(lambda: self._play(index, tasks, frame))
+
+    def dismiss(self) -> None:
+        """Only actors on other hosts need to be told that training has ended."""
+
+    def close(self) -> None:
+        for worker in self._workers:
+            worker.interrupt()
+        self._infer.close()
+        self._pool.shutdown(cancel_futures=True)
+        close_all(self._workers)
+
+    def _play(self, index: int, tasks: list[str], frame: int) -> Delivery:
+        plan, version = self._plan, self._acting.version
+        stream = plan.acting.seed, index, frame, self._host
+        if tasks != self._workers[index].tasks:
+            work = Assignment([plan.tasks[name] for name in tasks], stream, frame=frame)
+            self._workers[index].reset(plan.spec, plan.options, work)
+        self._workers[index].frame[0] = frame
+        first, boredom = self._environments.current(index), self._boredoms[index]
+        offsets = boredom.offsets(np.random.default_rng([*stream, _BOREDOM_STREAM]))
+        with tf.device(devices.HOST):  # Or its arguments would make a detour over a GPU.
+            rows, frames, was_rewarded, self._states[index] = self._traced_unroll(
+                index, first, self._states[index], stateless_seed(*stream), offsets
+            )
+        boredom.observe(np.asarray(was_rewarded))
+        places = np.array([plan.task_places[name] for name in tasks])
+        unrolls = Unrolls(
+            np.asarray(rows), places, np.asarray(frames), np.full(len(tasks), version)
+        )
+        return unrolls, self._environments.collect(index)
+
+    def _unroll(
+        self, index: tf.Tensor, first: StepOutput, state: Any, seed: tf.Tensor, offsets: tf.Tensor
+    ) -> Any:
+        settings = self._plan.acting
+
+        def act(step: StepOutput, state: Any, time: tf.Tensor) -> Any:
+            policy, *rest = self._infer(step, state)
+            return self._acting.policy.choose((policy + offsets, *rest), seed + [0, time])
+
+        answer = tf.nest.map_structure(
+            lambda spec: tf.zeros([self._size, *spec.shape[2:]], spec.dtype),
+            self._codec.signature.agent_outputs,
+        )
+        start = first, answer, state
+        unrolls, state = self._environments.unroll(index, act, start, settings.unroll_length)
+        steps = tf.math.count_nonzero(~unrolls.env_outputs.is_last[:-1], axis=0)
+        was_rewarded = tf.reduce_any(unrolls.env_outputs.reward[1:] != 0, axis=0)
+        rows = self._codec.pack(unrolls, offsets)
+        return rows, steps * settings.num_action_repeats, was_rewarded, state

@@ -1,0 +1,181 @@
+"""The loop of agents without actors: play one round of unrolls, then make some updates."""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Generator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from scalable_agent_v2.acting.player import Played, Player
+from scalable_agent_v2.backend import devices
+from scalable_agent_v2.backend.tracing import trace
+from scalable_agent_v2.learning.blame import blame_method
+from scalable_agent_v2.learning.learner import ROW_PRIORITIES, Learner
+from scalable_agent_v2.networks.policy import PolicyNetwork
+from scalable_agent_v2.plan import Plan
+from scalable_agent_v2.replay.codec import UnrollCodec
+from scalable_agent_v2.replay.ratio import most_replayed
+from scalable_agent_v2.structs import Batch, Clock, Progress, Terms
+from scalable_agent_v2.training.memory import REPLAY_STREAM, Memory
+from scalable_agent_v2.training.trainer import Trainer
+
+BatchAt = Callable[[tf.Tensor, tf.Tensor], Batch]  # Takes an update's index, and its seed.
+
+
+class RoundTrainer(Trainer):
+    """A subclass says how a round's data becomes batches, and calls `prepare` when it is made."""
+
+    shows_endings = False  # As `EnvironmentOptions` has it.
+
+    def __init__(self, plan: Plan, policy: PolicyNetwork, stop: threading.Event) -> None:
+        super().__init__(plan, Learner(plan.agent, policy, plan.methods, plan.learner), stop)
+        self.policy, self._offered = policy, tf.Variable(0, dtype=tf.int64, trainable=False)
+        self.state |= {"offered": {"count": self._offered}} if plan.replay else {}
+
+    def train(self, start_frame: int) -> Generator[Progress, None, None]:
+        plan, frame = self.plan, start_frame
+        if self.memory:
+            self.memory.open(self.num_offered(), start_frame)
+        state = plan.agent.exploration_state(self.policy, plan.acting.environments_per_actor)
+        explore = functools.partial(plan.agent.explore, self.policy)
+        player = Player(plan, explore, state, self._stop, shows_endings=self.shows_endings)
+        with contextlib.closing(player):
+            while True:
+                played = player.play(frame)
+                random = np.random.default_rng([plan.acting.seed, REPLAY_STREAM, frame])
+                metrics = self.learn_from(played, frame, random)
+                frame += played.frames
+                yield Progress(played.frames, played.episodes, metrics)
+
+    def learn_from(self, played: Played, frame: int, random: np.random.Generator) -> Terms:
+        """`frame` is the clock before the round."""
+        raise NotImplementedError
+
+    def as_batch(self, fresh: Any, seed: tf.Tensor) -> Batch:
+        """Returns new data with the methods' stored fields. It is traced."""
+        raise NotImplementedError
+
+    def batches(self, data: Any, clock: Clock) -> BatchAt:
+        """Returns a function for the fresh rows of each update in a call. It is traced."""
+        raise NotImplementedError
+
+    def prepare(
+        self, fresh: Any, data: Any, *, batch_size: int, most_updates: int, rows_per_update: float
+    ) -> None:
+        """Traces `remember` for an example of `fresh`, and `learn` for one of `data`."""
+        self._most_updates = most_updates
+        drawn: Any = ()
+        self._replayed = most_replayed(batch_size, self.plan.replay_ratio)
+        if self.plan.replay:
+            unrolls, *_, stored, _, _ = self.as_batch(fresh, Clock().seed)
+            codec = UnrollCodec(tf.nest.map_structure(tf.TensorSpec.from_tensor, unrolls), stored)
+            self.memory = Memory(self.plan, self.learner, codec, rows_per_update)
+            self._annotate = trace(self._annotated, fresh, Clock().seed, held_threads=0)
+            shape = most_updates, self._replayed + self.memory.past_size
+            drawn = (
+                np.zeros([*shape, codec.row_bytes], np.uint8),
+                np.zeros(shape, int),
+                tf.ones(shape),
+            )
+        example = data, drawn, np.int32(0), np.float32(0), Clock()
+        self._learn = trace(self._updates, *example, held_threads=0)
+
+    def remember(self, fresh: Any, tasks: np.ndarray, clock: Clock, random: Any) -> None:
+        """Offers the method's replay one row of `fresh` for each of `tasks`."""
+        if self.memory and len(tasks):
+            annotated = self._annotate(fresh, clock.seed)
+            self.memory.offer(self.num_offered(), annotated, tasks, int(clock.frames), random)
+            self._offered.assign_add(len(tasks))
+
+    def learn(self, data: Any, count: int, rate: Any, clock: Clock, random: Any) -> Terms:
+        """Makes `count` updates. The first has `clock`. Metrics by row come for each update."""
+        drawn = self.memory and self.memory.draw(count, self._replayed, random)
+        arguments = data, padded(drawn[:3], self._most_updates) if drawn else ()
+        try:
+            metrics = self._learn(*arguments, np.int32(count), rate, clock)
+        except tf.errors.OpError as error:
+            inputs = self._inputs(*tf.nest.map_structure(tf.convert_to_tensor, (*arguments, clock)))
+            blame_method(self.learner, error, *inputs(tf.constant(0)))
+            raise
+        if self.memory and drawn and ROW_PRIORITIES in metrics:
+            priorities = metrics.pop(ROW_PRIORITIES).numpy()[:count, -self._replayed :, 0]
+            self.memory.set_priorities(drawn, priorities)
+        return {**metrics, "learning_rate": rate}
+
+    def num_offered(self) -> int:
+        return int(self._offered)
+
+    def _annotated(self, fresh: Any, seed: tf.Tensor) -> Any:
+        assert self.memory is not None
+        batch = self.as_batch(fresh, seed)
+        return self.memory.annotated(batch, noise=tf.zeros_like(batch.cloning_target[0]))
+
+    def _inputs(self, data: Any, drawn: Any, first: Clock) -> Callable[[tf.Tensor], Any]:
+        """Returns a function for each update's batch and clock."""
+        fresh_at, memory, replayed = self.batches(data, first), self.memory, self._replayed
+        if memory:
+            rows, ages, odds = (tf.reshape(x, [-1, *x.shape[2:]]) for x in drawn)
+            seeds = tf.random.stateless_uniform([*ages.shape, 2], first.seed, 0, 2**30, tf.int32)
+            remembered = memory.codec.batch(rows, ages, seeds, odds)
+
+        def inputs(index: tf.Tensor) -> tuple[Batch, Clock]:
+            done, seed = tf.cast(index, tf.int64), first.seed + [0, index + 1]
+            counts = {"updates": first.updates + done, "updates_left": first.updates_left - done}
+            batch = fresh_at(index, seed)
+            if memory:
+                size = replayed + memory.past_size
+                own = remembered.take(index * size + tf.range(size))
+                batch = batch._replace(draw_odds=tf.ones(batch.ages.shape))
+                batch = batch.select(slice(batch.ages.shape[0] - replayed)).followed_by(own)
+                batch = batch.with_past(memory.past_size)
+            return batch, first._replace(seed=seed, **counts)
+
+        return inputs
+
+    def _updates(self, data: Any, drawn: Any, count: tf.Tensor, rate: Any, clock: Clock) -> Terms:
+        inputs = self._inputs(data, drawn, clock)
+
+        def step(index: tf.Tensor) -> Any:
+            batch, own_clock = inputs(index)
+            return self.learner.step(batch, rate, own_clock)
+
+        # Small dense networks are bound by the number of ops, and XLA fuses the whole loop.
+        # A user's method may hold an op that XLA lacks.
+        is_dense = not self.plan.spec.kinds & {"image", "text"} and self.plan.network.torso == "mlp"
+        loop = functools.partial(_repeated, step, self._most_updates)
+        compiles = is_dense and self._most_updates > 1 and not self.plan.method_sources
+        return self.learner.verified(*(devices.compiled(loop) if compiles else loop)(count))
+
+
+def padded(arrays: Any, size: int) -> Any:
+    """Repeats rows up to `size`, since XLA would compile anew for each number of them."""
+    return tf.nest.map_structure(
+        lambda x: x if len(x) == size else np.resize(x, (size, *x.shape[1:])), arrays
+    )
+
+
+def _repeated(step: Callable[[tf.Tensor], Any], most: int, count: tf.Tensor) -> Any:
+    """Calls `step` `count` times. Of a scalar it returns the last, or the first that is not finite.
+
+    Of any other result it returns all, in an array with room for `most`.
+    """
+    if most == 1:
+        return tf.nest.map_structure(lambda x: x[None] if x.shape.rank else x, step(tf.constant(0)))
+    traced = tf.function(step, autograph=False)
+
+    def advance(index: tf.Tensor, before: Any) -> Any:
+        def merged(old: tf.Tensor, new: tf.Tensor) -> tf.Tensor:
+            if new.shape.rank:
+                return tf.tensor_scatter_nd_update(old, [[index]], [new])
+            return tf.where(tf.math.is_finite(old), new, old)
+
+        return index + 1, tf.nest.map_structure(merged, before, traced(index))
+
+    results = traced.get_concrete_function(tf.constant(0)).structured_outputs
+    zeros = tf.nest.map_structure(
+        lambda x: tf.zeros([most, *x.shape] if x.shape.rank else []), results
+    )
+    return tf.while_loop(lambda i, _: i < count, advance, (0, zeros), parallel_iterations=1)[1]
