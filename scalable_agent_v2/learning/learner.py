@@ -59,11 +59,15 @@ class Learner:
 
     def step(self, batch: Batch, learning_rate: tf.Tensor, clock: Clock) -> tuple[Terms, Terms]:
         """One device's part of `update`. XLA can compile it. Pass its results to `verified`."""
-        step = functools.partial(self._step, batch, learning_rate, clock)
-        if self.trained.updates is None:
-            return step(trains_policy=True)
-        is_due = self.trained.updates.assign_add(1) % self.objective.policy_period == 0
-        return tuple(tf.cond(is_due, lambda: step(True), lambda: step(False)))
+        step = functools.partial(self.step_as, batch, learning_rate, clock)
+        if self.objective.policy_period == 1:
+            return step(True)
+        return tuple(tf.cond(self.policy_is_due(), lambda: step(True), lambda: step(False)))
+
+    def policy_is_due(self) -> tf.Tensor:
+        """Whether the next update trains the policy too, and not the critics alone."""
+        assert self.trained.updates is not None
+        return (self.trained.updates + 1) % self.objective.policy_period == 0
 
     def verified(self, metrics: Terms, soundness: Terms) -> Terms:
         """Raises if an update was not finite. Call it outside XLA, which skips such checks."""
@@ -134,7 +138,10 @@ class Learner:
         self.hooks.end_phase(ended)
         restore(self.hooks.frozen_weights(upcoming))
 
-    def _step(self, batch: Batch, rate: tf.Tensor, clock: Clock, trains_policy: bool) -> Any:
+    def step_as(self, batch: Batch, rate: tf.Tensor, clock: Clock, trains_policy: bool) -> Any:
+        """As `step`, for a caller that has asked `policy_is_due` itself."""
+        if self.trained.updates is not None:
+            self.trained.updates.assign_add(1)
         compiled = self.replicas.compiled
         gradients, metrics, statistics = compiled(self.gradients)(batch, clock, trains_policy)
         metrics |= {k: self.replicas.own_column(x) for k, x in metrics.items() if x.shape.rank}

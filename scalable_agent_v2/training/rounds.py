@@ -14,6 +14,7 @@ from scalable_agent_v2.backend import devices
 from scalable_agent_v2.backend.tracing import trace
 from scalable_agent_v2.learning.blame import blame_method
 from scalable_agent_v2.learning.learner import ROW_PRIORITIES, Learner
+from scalable_agent_v2.learning.repeat import repeat_updates
 from scalable_agent_v2.networks.policy import PolicyNetwork
 from scalable_agent_v2.plan import Plan
 from scalable_agent_v2.replay.codec import UnrollCodec
@@ -138,14 +139,10 @@ class RoundTrainer(Trainer):
     def _updates(self, data: Any, drawn: Any, count: tf.Tensor, rate: Any, clock: Clock) -> Terms:
         inputs = self._inputs(data, drawn, clock)
 
-        def step(index: tf.Tensor) -> Any:
-            batch, own_clock = inputs(index)
-            return self.learner.step(batch, rate, own_clock)
-
         # Small dense networks are bound by the number of ops, and XLA fuses the whole loop.
         # A user's method may hold an op that XLA lacks.
         is_dense = not self.plan.spec.kinds & {"image", "text"} and self.plan.network.torso == "mlp"
-        loop = functools.partial(_repeated, step, self._most_updates)
+        loop = functools.partial(repeat_updates, self.learner, inputs, rate, self._most_updates)
         compiles = is_dense and self._most_updates > 1 and not self.plan.method_sources
         return self.learner.verified(*(devices.compiled(loop) if compiles else loop)(count))
 
@@ -155,27 +152,3 @@ def padded(arrays: Any, size: int) -> Any:
     return tf.nest.map_structure(
         lambda x: x if len(x) == size else np.resize(x, (size, *x.shape[1:])), arrays
     )
-
-
-def _repeated(step: Callable[[tf.Tensor], Any], most: int, count: tf.Tensor) -> Any:
-    """Calls `step` `count` times. Of a scalar it returns the last, or the first that is not finite.
-
-    Of any other result it returns all, in an array with room for `most`.
-    """
-    if most == 1:
-        return tf.nest.map_structure(lambda x: x[None] if x.shape.rank else x, step(tf.constant(0)))
-    traced = tf.function(step, autograph=False)
-
-    def advance(index: tf.Tensor, before: Any) -> Any:
-        def merged(old: tf.Tensor, new: tf.Tensor) -> tf.Tensor:
-            if new.shape.rank:
-                return tf.tensor_scatter_nd_update(old, [[index]], [new])
-            return tf.where(tf.math.is_finite(old), new, old)
-
-        return index + 1, tf.nest.map_structure(merged, before, traced(index))
-
-    results = traced.get_concrete_function(tf.constant(0)).structured_outputs
-    zeros = tf.nest.map_structure(
-        lambda x: tf.zeros([most, *x.shape] if x.shape.rank else []), results
-    )
-    return tf.while_loop(lambda i, _: i < count, advance, (0, zeros), parallel_iterations=1)[1]

@@ -118,7 +118,7 @@ def test_dqn_keeps_with_a_method_what_it_forgets_without(method):
     settings = {"agent": "dqn", "warmup_frames": 100, "replay_capacity_frames": 300, "n_step": 1}
     settings |= {"frames_per_task": 4000, "exploration_frames": 1000, "final_epsilon": 0.3}
     settings |= {"hidden_size": 16, "activation": "tanh", "normalize_observations": False}
-    tasks = world("Signpost(sign=1)"), world("Signpost(sign=2,answer=1)")
+    tasks = world("Signpost(sign=1,answer=1)"), world("Signpost(sign=1.3)")
     first, second = run(None, 8000, tasks=tasks, method=method, **settings).values()
     assert second["final_return"] > 0.9
     assert first["final_return"] < 0.6 if method == "none" else first["final_return"] > 0.9

@@ -13,7 +13,8 @@ from scalable_agent_v2.resolve.plans import resolve
 OWN = "examples.own_method:PullToStart,examples.own_method:ResetHeads(period=2)"
 TOGETHER = f"anchor,ewc,tests.methods.samples:EveryHook,{OWN}"
 PLASTIC = "redo(period=1,threshold=0.5),shrink_and_perturb(period=1),l2_init,reset(layers=heads)"
-METHODS = ("none", *BUILT_IN, PLASTIC, TOGETHER)
+RATED = "examples.prioritized_unrolls:Prioritize"
+METHODS = ("none", *BUILT_IN, PLASTIC, TOGETHER, RATED)
 
 
 @functools.cache
@@ -44,6 +45,9 @@ def updated(strategy, method):
         clock = agent.next_clock(update, 0, 10**9)
         metrics = agent._learn(batch.select(slice(hosts.number, None, hosts.count)), 3.0, clock)
     assert metrics["gradient_norm"] > 0.1
+    if (by_device := metrics.pop("row_priorities", None)) is not None:
+        assert by_device.numpy().all()
+        metrics["row_priorities"] = tf.reshape(by_device, [-1])  # Rows are dealt out in turn.
     groups = [policy.named_variables, *agent.state.values()]
     values = [x for group in (metrics, *groups) for _, x in sorted(group.items())]
     return np.concatenate([np.ravel(value.numpy()) for value in values])
