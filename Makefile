@@ -13,7 +13,12 @@ test: .venv/installed-for-tests
 	$(BIN)/python -m compileall -q scalable_agent_v2 dynamic_batching flags tests
 	$(BIN)/python -m pytest --quiet --numprocesses=logical --maxprocesses=4 --dist=worksteal -rs $(FLAGS)
 
+# It first installs every engine as a user would: in a new environment, with no constraints.
 trials: .venv/installed-for-tests
+	$(PYTHON) -m venv --clear build/unconstrained
+	build/unconstrained/bin/pip install --quiet '.[all]'
+	build/unconstrained/bin/pip check
+	rm -r build/unconstrained
 	$(INSTALL) --editable '.[all]'
 	$(BIN)/python -m pytest --verbose -m slow -rs $(FLAGS)
 

@@ -311,9 +311,17 @@ struct ComputeOp : BatcherOp {
   std::vector<tf::PartialTensorShape> shapes;
 };
 
+// Closing is how serving normally ends, so it is no error: TensorFlow would log one.
 struct GetInputsOp : BatcherOp {
   using BatcherOp::BatcherOp;
-  void Run(Batcher& batcher, Tensors, Reply reply) override { batcher.GetInputs(std::move(reply)); }
+  void Run(Batcher& batcher, Tensors, Reply reply) override {
+    batcher.GetInputs([this, reply = std::move(reply)](const absl::Status& status, Tensors inputs) {
+      const bool is_closed = absl::IsCancelled(status);
+      for (int i = 0; is_closed && i < num_outputs() - 1; ++i) inputs.emplace_back(output_type(i));
+      inputs.emplace_back(!is_closed);
+      reply(is_closed ? absl::OkStatus() : status, std::move(inputs));
+    });
+  }
 };
 
 struct SetOutputsOp : BatcherOp {
@@ -360,6 +368,7 @@ REGISTER_BATCHER_OP("DynamicBatcherCompute", ComputeOp)
 REGISTER_BATCHER_OP("DynamicBatcherGetInputs", GetInputsOp)
     .Input("batcher: resource")
     .Output("inputs: input_types")
+    .Output("is_open: bool")
     .Attr("input_types: list(type) >= 1");
 REGISTER_BATCHER_OP("DynamicBatcherSetOutputs", SetOutputsOp)
     .Input("batcher: resource")

@@ -146,18 +146,21 @@ class _Server:
     def _serve_batches(self) -> None:
         """Loops inside the graph, so that a batch never waits for Python."""
 
-        def serve_one(going: tf.Tensor) -> list[tf.Tensor]:
+        def next_batch() -> list[tf.Tensor]:
             dtypes = [spec.dtype for spec in self._specs]
-            inputs = self._ops.dynamic_batcher_get_inputs(self._handle, dtypes)
+            inputs, is_open = self._ops.dynamic_batcher_get_inputs(self._handle, dtypes)
+            is_open.set_shape([])
             for tensor, spec in zip(inputs, self._specs, strict=True):
                 tensor.set_shape(spec.shape)
-            function = self._function.python_function if self._in_turn else self._function
-            with tf.control_dependencies([tf.group(inputs)]):  # Or variables are read too early.
-                outputs = function(tf.nest.pack_sequence_as(self._arguments, inputs))
-            self._ops.dynamic_batcher_set_outputs(self._handle, tf.nest.flatten(outputs))
-            return [going]
+            return [is_open, *inputs]
 
-        tf.while_loop(lambda going: going, serve_one, [tf.constant(True)], parallel_iterations=1)
+        def serve_one(_: tf.Tensor, *inputs: tf.Tensor) -> list[tf.Tensor]:
+            function = self._function.python_function if self._in_turn else self._function
+            outputs = function(tf.nest.pack_sequence_as(self._arguments, inputs))
+            self._ops.dynamic_batcher_set_outputs(self._handle, tf.nest.flatten(outputs))
+            return next_batch()
+
+        tf.while_loop(lambda is_open, *_: is_open, serve_one, next_batch(), parallel_iterations=1)
 
     def _run(self, serve: Callable[[], None]) -> None:
         while not self._closed:

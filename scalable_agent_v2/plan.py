@@ -11,7 +11,7 @@ import numpy as np
 from scalable_agent_v2.agents import Agent
 from scalable_agent_v2.environments.spaces import SharedSpec
 from scalable_agent_v2.environments.tasks import EnvironmentOptions, Task
-from scalable_agent_v2.methods import Method, Replay, loading
+from scalable_agent_v2.methods import Method, Replay
 from scalable_agent_v2.methods.extension import MakeExtension
 from scalable_agent_v2.settings import parts
 from scalable_agent_v2.settings.schedules import Schedule
@@ -60,10 +60,6 @@ class Plan:
     def task_places(self) -> dict[str, int]:
         return {name: place for place, name in enumerate(self.tasks)}
 
-    @functools.cached_property
-    def method_sources(self) -> dict[str, str]:
-        return loading.source_digests(self.methods)
-
     @property
     def replay(self) -> Replay | None:
         return next((each for each in self.methods if isinstance(each, Replay)), None)
@@ -97,4 +93,4 @@ class Plan:
             is_auto = self.network.precision == "auto"
             facts |= {"precision": hardware["precision"]} if is_auto else {}
             facts["hardware"] = {**hardware, "chose_precision": is_auto}
-        self.folder.write_config({**self.record, **facts}, self.spec, self.method_sources)
+        self.folder.write_config({**self.record, **facts}, self.spec)

@@ -3,7 +3,7 @@
 import contextlib
 import enum
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 import tensorflow as tf
@@ -45,11 +45,11 @@ class Hosts:
         totals: list[int] = self._all_reduce(np.array(numbers, np.int64)).numpy().tolist()
         return totals
 
-    def chiefs(self, values: Sequence[float]) -> tuple[float, ...]:
-        """Gives every host the chief's values, to the bit."""
-        bits = np.array(values, np.float64).view(np.int64) * (self.number == 0)
-        halves = np.array(self.total(*(bits >> 32), *(bits & 0xFFFFFFFF))).reshape(2, -1)
-        return tuple((halves[0] << 32 | halves[1]).view(np.float64).tolist())
+    def chiefs(self, text: str) -> str:
+        """Gives every host the chief's text."""
+        own = text.encode() * (self.number == 0)
+        size = self.total(len(own), 0)[0]
+        return bytes(self.total(*own.ljust(size, b"\0"))).decode()
 
     def wait(self) -> None:
         self.total(0, 0)

@@ -11,10 +11,10 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from scalable_agent_v2.environments import drift
+from scalable_agent_v2.environments.lives import GOES_ON
 from scalable_agent_v2.environments.tasks import EnvironmentOptions, Task
-from scalable_agent_v2.environments.wrappers import as_reward
+from scalable_agent_v2.environments.wrappers import as_reward, seed_spaces
 from scalable_agent_v2.errors import ConfigError
-from scalable_agent_v2.settings.calls import Range
 
 MASK = "action_mask"
 _NUMBERS: Any = (float, int, np.floating, np.integer)
@@ -60,13 +60,13 @@ class Batch:
 
 def make_batch(task: Task, options: EnvironmentOptions, size: int, render: bool = False) -> Batch:
     if own := getattr(task.adapter, "OwnBatch", None):
-        if any(isinstance(value, Range) for value in task.kwargs.values()):
+        if task.drifts:
             raise ConfigError("its engine steps a whole batch, so none of its settings can drift.")
         batch: Batch = own(task, options, size, render)
         return batch
     sized = {"size": size} if task.family == "gym" else {}
     make_one = functools.partial(task.adapter.make, options=options, render=render, **sized)
-    make = functools.partial(drift.make_with_settings, task, make_one, options.total_frames)
+    make = functools.partial(drift.make_with_settings, task, make_one, options)
     if isinstance(first := make(), VectorEnv):
         others = [make() for _ in range(math.ceil(size / first.num_envs) - 1)]
         return VectorBatch([first, *others], options, size)
@@ -87,6 +87,8 @@ class GymBatch(Batch):
         self._clocks = [drift.clock_of(environment) for environment in self.environments]
         self.masks: list[Any] = [None] * size
         self._is_last = [False] * size
+        for environment, seed in zip(self.environments, seeds, strict=False):
+            seed_spaces(environment, seed)
         self._observations = [self._restart(row, seed=seed) for row, seed in enumerate(seeds)]
         return self._observations
 
@@ -127,7 +129,7 @@ class VectorBatch(Batch):
         self.environments, self.size = vectors, size
         self.observation_space = vectors[0].single_observation_space
         self.action_space = vectors[0].single_action_space
-        self._keys = (MASK, *SUCCESS_KEYS, *options.info_keys)
+        self._keys = (MASK, GOES_ON, *SUCCESS_KEYS, *options.info_keys)
         self._clocks = [tell for vector in vectors for tell in _clocks_of(vector)]
         for vector in vectors:
             _reset_at_next_step(vector)
@@ -135,6 +137,9 @@ class VectorBatch(Batch):
     def reset(self, seeds: Sequence[int]) -> Sequence[Any]:
         self._tell_clock()
         self._ended = np.zeros(len(seeds), bool)
+        for vector, seed in zip(self.environments, seeds, strict=False):
+            for place, each in enumerate((vector, *getattr(vector.unwrapped, "envs", ()))):
+                seed_spaces(each, seed + place)
         results = [x.reset(seed=seed) for x, seed in zip(self.environments, seeds, strict=False)]
         return self._rows(*zip(*results, strict=True))[0]
 

@@ -5,8 +5,11 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium
+import numpy as np
+from gymnasium.envs import classic_control
 
-from scalable_agent_v2.environments.tasks import Task
+from scalable_agent_v2.environments.tasks import EnvironmentOptions, Task
+from scalable_agent_v2.environments.wrappers import seed_spaces
 from scalable_agent_v2.errors import ConfigError, suggest
 from scalable_agent_v2.settings.calls import Range
 
@@ -14,7 +17,7 @@ ARGUMENT_STEPS = 100  # A new argument needs a new environment, so it moves in t
 Environment = gymnasium.Env[Any, Any]
 
 
-def make_with_settings(task: Task, make: Callable[[Task], Any], total_frames: int) -> Any:
+def make_with_settings(task: Task, make: Callable[[Task], Any], options: EnvironmentOptions) -> Any:
     """A setting is an argument if the task's maker takes it, and else an attribute."""
     if not task.kwargs:
         return make(task)
@@ -23,7 +26,7 @@ def make_with_settings(task: Task, make: Callable[[Task], Any], total_frames: in
     takes_any = not is_gym or any(x.kind == x.VAR_KEYWORD for x in parameters.values())
     arguments = {k: x for k, x in task.kwargs.items() if takes_any or k in parameters}
     attributes = {k: x for k, x in task.kwargs.items() if k not in arguments}
-    if not attributes and not any(isinstance(x, Range) for x in arguments.values()):
+    if not attributes and not task.drifts:
         return make(task)
     defaults = {name: parameter.default for name, parameter in parameters.items()}
 
@@ -38,7 +41,15 @@ def make_with_settings(task: Task, make: Callable[[Task], Any], total_frames: in
             known = [*parameters, *(x for x in vars(first.unwrapped) if x[0] != "_"), "nothing"]
             raise ConfigError(f"it has no argument or attribute {key!r}. {suggest(key, known)}")
     moves = any(isinstance(x, Range) for x in arguments.values())
-    return _Drifting(first, make_at if moves else None, attributes, total_frames)
+    return _Drifting(first, make_at if moves else None, attributes, options)
+
+
+def attributes_set(environment: Any) -> tuple[str, ...]:
+    """Returns those that were set after a constructor, which may have derived others from them."""
+    if not isinstance(environment, _Drifting):
+        return ()
+    is_known = type(environment.unwrapped).__module__.startswith(classic_control.__name__)
+    return () if is_known else tuple(environment.attributes)
 
 
 def clock_of(environment: Any) -> Callable[[int], None] | None:
@@ -54,29 +65,54 @@ class _Drifting(gymnasium.Wrapper[Any, Any, Any, Any]):
         environment: Environment,
         make_at: Callable[[float], Environment] | None,
         attributes: Mapping[str, Any],
-        total_frames: int,
+        options: EnvironmentOptions,
     ) -> None:
         super().__init__(environment)
-        self._make_at, self._attributes, self._total_frames = make_at, attributes, total_frames
+        self._make_at, self.attributes, self._options = make_at, attributes, options
         self._step = 0
         self._seed: int | None = None
         self.set_training_frame(0)
 
     def set_training_frame(self, frame: int) -> None:
-        progress = min(frame / self._total_frames, 1.0)
+        progress = min(frame / self._options.drift_frames, 1.0)
         if self._make_at and (step := round(progress * ARGUMENT_STEPS)) != self._step:
             self._seed = self.np_random.integers(2**31).item()
             self.env.close()
             self.env, self._step = self._make_at(step / ARGUMENT_STEPS), step
-        for key, value in self._attributes.items():
+        for key, value in self.attributes.items():
             present = self.env.get_wrapper_attr(key)
             self.env.set_wrapper_attr(key, _value_at(value, progress, present))
+        if not self._options.former_rules:
+            _derive_again(self.unwrapped, self.attributes)
         if tell := clock_of(self.env):
             tell(frame)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        seed, self._seed = self._seed if seed is None else seed, None
+        if self._seed is not None:  # The environment is a new one.
+            seed, self._seed = self._seed if seed is None else seed, None
+            seed_spaces(self.env, seed)
         return self.env.reset(seed=seed, options=options)
+
+
+def _derive_again(game: Any, given: Mapping[str, Any]) -> None:
+    """Repeats what the constructors of Gymnasium's control tasks compute from their attributes."""
+
+    def widest(key: str, pick: Callable[..., float]) -> float:
+        return pick(given[key]) if isinstance(given.get(key), Range) else getattr(game, key)
+
+    derived: dict[str, Any] = {}
+    if isinstance(game, classic_control.CartPoleEnv):
+        derived["total_mass"] = game.masspole + game.masscart
+        derived["polemass_length"] = game.masspole * game.length
+    elif isinstance(game, classic_control.PendulumEnv) and "max_torque" in given:
+        most = widest("max_torque", max)
+        derived["action_space"] = gymnasium.spaces.Box(-most, most, (1,), np.float32)
+    elif isinstance(game, classic_control.Continuous_MountainCarEnv):
+        bounds = widest("min_action", min), widest("max_action", max)
+        derived["action_space"] = gymnasium.spaces.Box(*bounds, (1,), np.float32)
+    for key, value in derived.items():
+        if key not in given and value != getattr(game, key):
+            setattr(game, key, value)
 
 
 def _value_at(value: Any, progress: float, usual: Any) -> Any:

@@ -11,6 +11,7 @@ from scalable_agent_v2.environments.spaces import Actions, Input, Leaf, SharedSp
 
 WORD_BUCKETS = 1000
 HASH_BASE, HASH_MODULUS = 257, 2**31 - 1
+NEVER, ALWAYS = -2, -1  # Places in a task's mask, once a 0 and a 1 have been appended to it.
 
 
 def empty_inputs(spec: SharedSpec, batch_size: int) -> tuple[np.ndarray, ...]:
@@ -35,11 +36,11 @@ def encode_observations(
     if spec.has_mask:
         if own.mask == "observation":
             masks = [each["action_mask"] for each in observations]
-        into[-1][:] = 1
-        columns = mask_columns(own.actions, spec.actions)
+        columns = mask_columns(own.actions, spec.actions, spec.wraps_actions)
+        into[-1][:] = columns != NEVER
         for row, mask in enumerate(masks if own.mask else ()):
             if not (len(is_last) and is_last[row]):
-                into[-1][row] = np.append(_checked_mask(mask, own.actions), True)[columns]
+                into[-1][row] = np.append(_checked_mask(mask, own.actions), [0, 1])[columns]
     for leaf, shared, out in zip(own.leaves, spec.observed, into, strict=False):
         values = observations
         if leaf.path:
@@ -61,6 +62,8 @@ def encode_observations(
                 raise ValueError("A discrete observation lies outside its space.")
         elif shared.scale != leaf.input.scale:
             array = array / leaf.input.scale
+        if leaf.factors:
+            array = array * leaf.factors + leaf.shifts
         _copy_padded(array, out)
         if array.dtype.kind == "f" and not np.isfinite(out if out.itemsize > 1 else array).all():
             raise ValueError("An observation holds NaN or infinity.")
@@ -81,15 +84,16 @@ def _copy_padded(array: np.ndarray, out: np.ndarray) -> None:
 
 
 @functools.cache
-def mask_columns(own: Actions, shared: Actions) -> np.ndarray:
-    """Returns the place in a task's own mask of each of the network's logits; -1 if it has none."""
-    starts = np.cumsum([0, *own.counts])
-    return np.concatenate(
-        [
-            starts[part] + np.arange(count) % own.counts[part] if part < own.size else [-1] * count
-            for part, count in enumerate(shared.counts)
-        ]
-    )
+def mask_columns(own: Actions, shared: Actions, wraps: bool) -> np.ndarray:
+    """Returns for each of the network's logits its place in a task's own mask.
+
+    Of a part of the action that the task lacks altogether, the first choice is legal.
+    """
+    starts, columns = np.cumsum([0, *own.counts]), []
+    for part, count in enumerate(shared.counts):
+        places = range(starts[part], starts[part + 1]) if part < own.size else [ALWAYS]
+        columns.append(np.resize(places, count) if wraps else [*places, *[NEVER] * count][:count])
+    return np.concatenate(columns)
 
 
 def _checked_mask(mask: Any, actions: Actions) -> np.ndarray:
@@ -153,8 +157,8 @@ def hash_words(sentence: str, length: int) -> tuple[int, ...]:
 class ActionDecoder:
     """Turns a batch of the network's actions into a task's own.
 
-    A task with fewer discrete actions than the network wraps around. A continuous action of
-    ±1 is at its bounds, where it has both.
+    A discrete action that the task lacks, if no mask prevents it, wraps around. A continuous
+    action of ±1 is at its bounds, where it has both.
     """
 
     def __init__(self, actions: Actions) -> None:

@@ -36,6 +36,8 @@ class Input:
     # If it has these, they standardise a vector in place of `scale`.
     mean: tuple[float, ...] = dataclasses.field(default=(), compare=False, repr=False)
     std: tuple[float, ...] = dataclasses.field(default=(), compare=False, repr=False)
+    # Which numbers they change. If it has this, they are only where running statistics start.
+    standardized: tuple[bool, ...] = dataclasses.field(default=(), compare=False, repr=False)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +50,9 @@ class Leaf:
     input: Input  # What it would be if the task were alone.
     axes: tuple[int, ...] = ()  # An image's axes, in the order height, width, channels.
     start: tuple[int, ...] = ()  # A categorical's lowest values.
+    # A vector in other units than the first task's is multiplied, and then shifted.
+    factors: tuple[float, ...] = ()
+    shifts: tuple[float, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,6 +77,14 @@ class TaskSpec:
     mask: str = ""  # Where it gives its action_mask: observation or info.
     definition: str = ""  # What its name stands for, if that is a short name.
     number: int = 0  # What a task-aware network is told.
+    reward_scale: float = 1.0  # For learning. Reported returns stay raw.
+    attributes: tuple[str, ...] = ()  # Of its settings, those set after its constructor has run.
+
+    def in_units_of(self, other: "TaskSpec") -> "TaskSpec":
+        """Takes over the scales that were measured for the same task before."""
+        pairs = zip(self.leaves, other.leaves, strict=True)
+        leaves = (dataclasses.replace(x, factors=y.factors, shifts=y.shifts) for x, y in pairs)
+        return dataclasses.replace(self, leaves=tuple(leaves), reward_scale=other.reward_scale)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,6 +94,7 @@ class SharedSpec:
     inputs: tuple[Input, ...]
     actions: Actions
     tasks: Mapping[str, TaskSpec]
+    wraps_actions: bool = False  # An action that a task lacks is one of its own, and not masked.
 
     @property
     def network_view(self) -> tuple[tuple[Input, ...], Actions]:
@@ -115,7 +129,8 @@ class SharedSpec:
         task = Input("task", (1,), "int32", classes=max(numbers.values()) + 1)
         place = len(self.observed)
         tasks = {x: dataclasses.replace(own, number=numbers[x]) for x, own in self.tasks.items()}
-        return SharedSpec((*self.inputs[:place], task, *self.inputs[place:]), self.actions, tasks)
+        inputs = (*self.inputs[:place], task, *self.inputs[place:])
+        return dataclasses.replace(self, inputs=inputs, tasks=tasks)
 
     @property
     def sizes(self) -> object:
@@ -143,7 +158,7 @@ class SharedSpec:
 
         inputs = tuple(build(Input, fields) for fields in stored["inputs"])
         tasks = {name: task(fields) for name, fields in stored["tasks"].items()}
-        return cls(inputs, build(Actions, stored["actions"]), tasks)
+        return cls(inputs, build(Actions, stored["actions"]), tasks, stored["wraps_actions"])
 
 
 def describe(observation_space: spaces.Space[Any], action_space: spaces.Space[Any]) -> TaskSpec:
@@ -240,6 +255,8 @@ def share(
     height: int | None,
     width: int | None,
     images_like: SharedSpec | None = None,
+    *,
+    wraps_actions: bool = False,
 ) -> SharedSpec:
     """Pads channels, vectors and actions to the largest, and gives images one size."""
     (first_name, first), *others = tasks.items()
@@ -262,9 +279,10 @@ def share(
         raise ConfigError(f"An observation has over {MAX_OBSERVATION_SIZE:,} numbers; shrink it.")
     if max(actions.size, sum(actions.counts)) > MAX_ACTIONS:
         raise ConfigError(f"There are over {MAX_ACTIONS:,} actions; wrap the task to have fewer.")
-    if any(task.mask for task in tasks.values()):
+    lacks_actions = any(task.actions.counts != actions.counts for task in tasks.values())
+    if any(task.mask for task in tasks.values()) or (lacks_actions and not wraps_actions):
         inputs += (Input("mask", (sum(actions.counts),), "uint8"),)
-    return SharedSpec(inputs, actions, dict(tasks))
+    return SharedSpec(inputs, actions, dict(tasks), wraps_actions)
 
 
 def _outline(task: TaskSpec) -> object:

@@ -15,7 +15,7 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 from scalable_agent_v2.environments import dmlab30, suites
 from scalable_agent_v2.environments.suites import SUITES
 from scalable_agent_v2.errors import ConfigError, suggest
-from scalable_agent_v2.settings.calls import read_call
+from scalable_agent_v2.settings.calls import Range, read_call
 
 SCHEDULES = ("sequential", "simultaneous", "dmlab30")
 
@@ -32,7 +32,8 @@ class EnvironmentOptions:
     shares_network: bool = False  # The run has other tasks too.
     shows_endings: bool = False  # An ending's last observation is a step, as a time limit's is.
     held_out: bool = False  # Test mode.
-    total_frames: int = 1  # Over which a task drifts.
+    drift_frames: int = 1
+    former_rules: bool = False
     info_keys: tuple[str, ...] = ()
     worker_bytes: float = math.inf  # Above these, a worker drops the environments that it kept.
 
@@ -51,6 +52,10 @@ class Task:
     def adapter(self) -> Any:
         """A module with `make(task, options, render)`, or with `OwnBatch` if it steps many."""
         return importlib.import_module(f"scalable_agent_v2.environments.engines.{self.family}")
+
+    @property
+    def drifts(self) -> bool:
+        return any(isinstance(value, Range) for value in self.kwargs.values())
 
     @property
     def engine(self) -> suites.Engine:
@@ -79,7 +84,7 @@ def find_task(
 
 
 def reward_scale_of(definition: str) -> float:
-    """These two pay in hundreds, which clipping would flatten."""
+    """These two pay in hundreds, though random play may not find that out."""
     return 0.01 if definition in ("doom/basic", "doom/health_gathering") else 1.0
 
 

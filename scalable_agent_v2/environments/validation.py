@@ -8,21 +8,30 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from scalable_agent_v2.environments import encoding, spaces
+from scalable_agent_v2.environments import drift, encoding, spaces
 from scalable_agent_v2.environments.batches import MASK, Batch, make_batch
-from scalable_agent_v2.environments.tasks import EnvironmentOptions, Task
+from scalable_agent_v2.environments.tasks import EnvironmentOptions, Task, reward_scale_of
 from scalable_agent_v2.environments.wrappers import layers_of
 from scalable_agent_v2.errors import ConfigError
 
 _RESET = "reset(self, *, seed=None, options=None) must return (observation, info)"
 _STEP = "step(self, action) must return (observation, reward, terminated, truncated, info)"
+_ONE_OBJECT = (
+    "Its factory returns the same environment each time, so all copies would play one game. "
+    "Create the environment inside the factory."
+)
 
 
 def validate(task: Task, options: EnvironmentOptions) -> tuple[spaces.TaskSpec, str | None]:
     """Returns the task's spec, and any fault that refuses a new run but not a stored one."""
     with contextlib.closing(make_batch(task, options, 1)) as batch:
         spec = spaces.describe(batch.observation_space, batch.action_space)
-        spec = dataclasses.replace(spec, definition=task.definition)
+        spec = dataclasses.replace(
+            spec,
+            definition=task.definition,
+            reward_scale=reward_scale_of(task.definition or task.name),
+            attributes=drift.attributes_set(batch.environments[0]) if batch.environments else (),
+        )
         # The other engines are known to work, and some take seconds to reset.
         if task.family not in ("gym", "envpool"):
             getattr(task.adapter, "validate", lambda *_: None)(task, options, batch)
@@ -32,7 +41,16 @@ def validate(task: Task, options: EnvironmentOptions) -> tuple[spaces.TaskSpec, 
         except Exception:
             _explain_interface(batch.environments[0])
             raise
+        if task.family == "gym":
+            with contextlib.closing(make_batch(task, options, 2)) as second:
+                if _share_an_object([*batch.environments, *second.environments]):
+                    return spec, _ONE_OBJECT
         return spec, _misleading_wrapper(batch.environments[0])
+
+
+def _share_an_object(environments: list[Any]) -> bool:
+    games = [x.unwrapped for each in environments for x in getattr(each.unwrapped, "envs", [each])]
+    return len({id(getattr(game, "py_environment", game)) for game in games}) < len(games)
 
 
 def _play(batch: Batch, own: spaces.TaskSpec) -> spaces.TaskSpec:

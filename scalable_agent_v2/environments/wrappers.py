@@ -33,6 +33,18 @@ def layers_of(environment: Any) -> Iterator[Any]:
         yield from layers_of(environment.envs[0])
 
 
+def seed_spaces(environment: Any, seed: int) -> None:
+    """Each space has a generator of its own, which the seed of `reset` does not reach."""
+    held = (
+        value
+        for layer in layers_of(environment)
+        for value in (layer.action_space, layer.observation_space, *vars(layer).values())
+    )
+    spaces = {id(each): each for each in held if isinstance(each, gymnasium.Space)}
+    for number, space in enumerate(spaces.values(), start=1):
+        space.seed(number * 2**32 + seed)  # With `seed` itself, it would repeat the game's draws.
+
+
 def with_raw_rewards(environment: Environment) -> Environment:
     """Rewards that a wrapper normalises or clips are learned from; those below it are reported."""
     shaping = [layer for layer in layers_of(environment) if isinstance(layer, _FOR_LEARNING)]

@@ -21,6 +21,7 @@ from scalable_agent_v2.structs import Batch, Clock, Predictions, Terms
 
 # Metrics that are no scalars, but have a number for each row of the batch.
 ROW_ERRORS, ROW_PRIORITIES = "row_errors", "row_priorities"
+_OBSERVATIONS = "observations"  # Beside the groups of the methods' statistics.
 
 
 class Learner:
@@ -88,6 +89,9 @@ class Learner:
             loss = sum(delayed * trains_policy, terms["total_loss"])
         gradients = self.trained.gradients(tape, loss, trains_policy)
         statistics = self.hooks.statistics(batch, predicted.without_bootstrap(), clock)
+        seen = [each[:-1] for each in batch.unrolls.env_outputs.observation]
+        is_fresh = batch.has_action & (batch.ages < 0)
+        statistics[_OBSERVATIONS] = self.policy.network.statistics.sums(seen, is_fresh)
         return gradients, terms | by_row, statistics
 
     def loss_terms(self, batch: Batch) -> tuple[Predictions, Terms, Terms]:
@@ -169,11 +173,20 @@ class Learner:
         self.trained.apply(gradients, rate, clock.task, trains_policy)
         metrics = {**metrics, "gradient_norm": norm}
         logged, soundness = self.hooks.after_update(statistics, clock, metrics)
+        self.trained.constrain()
         restore(frozen)
+        self._update_statistics(statistics[_OBSERVATIONS], clock)
         if trains_policy:
             self.objective.update_targets()
             self._average.update()
         return metrics | logged, soundness
+
+    def _update_statistics(self, sums: Statistics, clock: Clock) -> None:
+        """A method's copy of the network follows the weights alone, so it is given these too."""
+        own = self.policy.network.statistics
+        own.update(sums, tf.cast(clock.frames < self.settings.statistics_frames, tf.float32))
+        for copy in self.view.copied_statistics:
+            copy.copy_from(own)
 
     def _remember_weights(self) -> Callable[[Mapping[str, tf.Tensor]], None]:
         """Returns a function that takes masks, and gives those places their present values back."""

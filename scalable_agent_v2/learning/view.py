@@ -9,6 +9,7 @@ from scalable_agent_v2.learning.weights import TrainedWeights
 from scalable_agent_v2.methods import Method, ModuleStore, Replay, TaskMasks
 from scalable_agent_v2.networks import torsos
 from scalable_agent_v2.networks.hidden_layers import HiddenLayers
+from scalable_agent_v2.networks.statistics import ObservationStatistics
 from scalable_agent_v2.replay.ratio import most_replayed
 from scalable_agent_v2.structs import Batch
 
@@ -26,6 +27,7 @@ class LearnerView:
         self.named_weights, self.weight_groups = dict(trained.named), trained.groups
         self.weights = list(trained.named.values())
         self.copied_weights: list[tf.Variable] = []  # Of the copies that `copy_network` has made.
+        self.copied_statistics: list[ObservationStatistics] = []
         self.policy_average, self.extensions = trained.settings.policy_average, policy.extensions
         self.num_features, self.num_heads = policy.num_features, policy.num_heads
         self.predict, self.distribution = policy.predict, policy.distribution
@@ -49,6 +51,7 @@ class LearnerView:
 
     def copy_network(self) -> "_NetworkCopy":
         self.copied_weights += (copy := _NetworkCopy(self._trained)).weights
+        self.copied_statistics.append(copy.statistics)
         return copy
 
     def replay_rows(self, batch: Batch) -> slice:
@@ -78,3 +81,4 @@ class _NetworkCopy:
         copies = {name: tf.Variable(weight.read_value()) for name, weight in of_critics}
         self.weights, self.predict = [*policy.weights, *copies.values()], policy.predict
         self.named_variables = policy.named_variables | copies
+        self.statistics = policy.network.statistics

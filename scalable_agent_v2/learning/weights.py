@@ -82,6 +82,11 @@ class TrainedWeights:
         for own, (_, optimizer) in zip(others, self._optimized[1:], strict=True):
             optimizer.apply(own, rate)
 
+    def constrain(self) -> None:
+        for weight in (weight for own, _ in self._optimized for weight in own):
+            if constraint := naming.constraint_of(weight):
+                weight.assign(constraint(weight.read_value()))
+
     def reset_optimizer(self, weights: Sequence[tf.Variable], where: Any = None) -> None:
         for _, optimizer in self._optimized:
             optimizer.reset(weights, where)

@@ -72,7 +72,8 @@ class Trial:
         self._timed: dict[str, tuple[Callable[[], Any], int]] = {}
         self.found = {"inference": self._act(policy)}
         norms, variables = self._learn(policy)
-        change = _flat(variables) - _flat(self._start[: len(variables)])  # Modules come last.
+        pairs = zip(variables, self._start, strict=False)  # Modules come last.
+        change = _flat([now - start for now, start in pairs if now.trainable])
         self.found |= {"gradient's norm": np.array(norms), "weights' change": change}
         self.found["step's length"] = np.array([np.linalg.norm(change)])
 

@@ -2,7 +2,6 @@
 
 import difflib
 import functools
-import hashlib
 import importlib
 import inspect
 import re
@@ -129,17 +128,8 @@ def knowledge_of_schedule(methods: Sequence[Method]) -> str:
     return max(["nothing", *(method.told for method in methods)], key=TOLD.index)
 
 
-def source_digests(methods: Sequence[Method]) -> dict[str, str]:
-    """Returns a hash of each user's class, so that an edit is noticed."""
-    digests = {}
-    for kind in (base for method in methods for base in type(method).__mro__[:-2]):
-        if kind not in BUILT_IN.values() and kind is not Method:
-            try:
-                source = inspect.getsource(kind)
-            except (OSError, TypeError):  # A notebook keeps no source of a class.
-                continue
-            digests[name_of(kind)] = hashlib.sha256(source.encode()).hexdigest()[:12]
-    return digests
+def has_users_method(methods: Sequence[Method]) -> bool:
+    return any(type(method) not in BUILT_IN.values() for method in methods)
 
 
 def import_users_module(module: str, name: str, what: str) -> Any:

@@ -18,7 +18,9 @@ class ActorCritic(Network):
     def __init__(self, settings: NetworkSettings, spec: SharedSpec) -> None:
         super().__init__(settings, spec)
         is_separate, scale = settings.value_torso == "separate", settings.head_scale
-        self.value_encoder = layers.Encoder(spec.inputs, settings) if is_separate else None
+        self.value_encoder = (
+            layers.Encoder(spec.inputs, settings, self.statistics) if is_separate else None
+        )
         self.core = layers.LSTM(layers.CORE_SIZE) if settings.core == "lstm" else None
         self.policy_head = distributions.PolicyHead(
             spec.actions, scale, settings.log_std_rate, self.num_heads

@@ -1,7 +1,5 @@
 """Keras building blocks: the encoder of observations, and the LSTM core."""
 
-import math
-import pkgutil
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -11,40 +9,14 @@ from keras import layers
 from scalable_agent_v2.backend import devices
 from scalable_agent_v2.environments.encoding import WORD_BUCKETS
 from scalable_agent_v2.environments.spaces import Input, SharedSpec
-from scalable_agent_v2.errors import ConfigError
 from scalable_agent_v2.networks import fused, torsos
+from scalable_agent_v2.networks.own_torso import OwnTorso
+from scalable_agent_v2.networks.statistics import ObservationStatistics
 from scalable_agent_v2.networks.torsos import build_torso, dense
-from scalable_agent_v2.settings.calls import read_call
 from scalable_agent_v2.settings.parts import NetworkSettings
 
 CORE_SIZE = 256
-LINEAR_DEVIATIONS = 10.0
 IMPOSSIBLE = -1e9  # Finite, so that a probability of 0 times its logarithm is 0.
-
-
-class OwnTorso(layers.Layer):
-    """A user's Keras layer or Sonnet module, named as module:Class(key=value, ...)."""
-
-    def __init__(self, name: str, shape: tuple[int, ...]) -> None:
-        super().__init__()
-        call = read_call(name)
-        try:
-            self.torso = pkgutil.resolve_name(call.name.replace(" ", ""))(**call.arguments)
-            features = self.torso(tf.zeros((2, *shape)))
-        except Exception as error:  # Anything can go wrong in a user's code.
-            raise ConfigError(
-                f"--torso={name} must take the arguments in its brackets, and then a float32 batch "
-                f"of shape {(None, *shape)}. It raised {type(error).__name__}: {error}"
-            ) from None
-        if not isinstance(self.torso, tf.Module | layers.Layer):
-            raise ConfigError(f"--torso={name} must be a Keras layer or a Sonnet module.")
-        if not tf.is_tensor(features) or features.shape[:1] != [2]:
-            raise ConfigError(f"--torso={name} must return one tensor with a row for each input.")
-        self._width = math.prod(features.shape[1:])
-        self.built = True
-
-    def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        return tf.reshape(self.torso(inputs), [-1, self._width])
 
 
 def parts_of(model: layers.Layer) -> Iterator[Any]:
@@ -57,11 +29,13 @@ def parts_of(model: layers.Layer) -> Iterator[Any]:
 
 
 def variables_of(*models: layers.Layer) -> list[tf.Variable]:
-    """Returns TensorFlow's own variables, Sonnet's too."""
+    """Returns TensorFlow's own variables, Sonnet's and a user's bare ones too."""
     variables = [weight.value for model in models for weight in model.weights]
     for part in (part for model in models for part in parts_of(model)):
         if not isinstance(part, layers.Layer):
             variables += tf.Module.variables.fget(part)
+    for part in (part for model in models for part in parts_of(model)):
+        variables += part.found_variables if isinstance(part, OwnTorso) else ()
     return list({id(variable): variable for variable in variables}.values())
 
 
@@ -79,9 +53,12 @@ class Encoder(layers.Layer):
     task is one-hot, as further planes of each image and as a further vector.
     """
 
-    def __init__(self, inputs: Sequence[Input], settings: NetworkSettings) -> None:
+    def __init__(
+        self, inputs: Sequence[Input], settings: NetworkSettings, statistics: ObservationStatistics
+    ) -> None:
         super().__init__(autocast=False)
-        self._inputs = tuple(inputs)
+        # It holds the method alone, so that Keras does not count the statistics among its weights.
+        self._inputs, self._standardize = tuple(inputs), statistics.standardize
         self._pixel_mean, self._pixel_std = settings.pixel_mean, settings.pixel_std
         torso, self._precision = settings.torso, devices.precision_of(settings)
         is_plain_stack = torso in torsos.CONVOLUTIONS
@@ -89,7 +66,7 @@ class Encoder(layers.Layer):
 
         def make(shape: tuple[int, ...], dtype: str = "float32") -> layers.Layer:
             if ":" in torso:
-                return OwnTorso(torso, shape)
+                return OwnTorso(settings, shape)
             return build_torso(settings, shape, dtype)
 
         sees_task = settings.task_aware == "input"
@@ -136,14 +113,14 @@ class Encoder(layers.Layer):
         pairs = list(zip(self._inputs, observation, strict=True))
         count = self._num_tasks
         task = [tf.one_hot(x[:, 0], count) for spec, x in pairs if count and spec.kind == "task"]
-        for spec, values in pairs:
+        for place, (spec, values) in enumerate(pairs):
             if spec.kind == "text":
                 yield next(text_torsos), values, None
             elif spec.kind == "categorical":
                 one_hot = tf.one_hot(values, spec.classes)
                 vectors.append(tf.reshape(one_hot, [-1, spec.shape[0] * spec.classes]))
             elif spec.kind == "vector" and spec.mean:
-                vectors.append(_standardized(values, spec))
+                vectors.append(self._standardize(place, values))
             elif spec.kind == "vector":
                 vectors.append(_scaled(values, 1 / spec.scale, "float32"))
             elif spec.kind == "image":
@@ -179,13 +156,6 @@ def of_task(outputs: tf.Tensor, one_hot: tf.Tensor | None) -> tf.Tensor:
         return outputs
     by_task = tf.reshape(outputs, [-1, one_hot.shape[1], outputs.shape[1] // one_hot.shape[1]])
     return tf.reduce_sum(one_hot[..., None] * by_task, axis=1)
-
-
-def _standardized(values: tf.Tensor, spec: Input) -> tf.Tensor:
-    """Far from the mean it grows as a logarithm, so that a later task's numbers still fit."""
-    scores = (values - tf.constant(spec.mean)) / tf.constant(spec.std)
-    inner = tf.clip_by_value(scores, -LINEAR_DEVIATIONS, LINEAR_DEVIATIONS)
-    return inner + tf.sign(scores) * tf.math.log1p(tf.abs(scores - inner))
 
 
 def masked(outputs: tf.Tensor, spec: SharedSpec, observation: Sequence[tf.Tensor]) -> tf.Tensor:

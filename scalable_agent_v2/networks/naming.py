@@ -3,6 +3,7 @@
 Keras's own names count the layers that a process has made, so they differ from run to run.
 """
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -37,6 +38,16 @@ def built_variables(
 
     `foreign` variables are saved elsewhere. `weights` are as for `name_variables`.
     """
+    with variables_made() as made:
+        build()
+    held = [variable for _, variable in paths_in(vars(owner), weights)]
+    foreign_ids = set(map(id, foreign))
+    own = {id(x): x for x in (*held, *made) if id(x) not in foreign_ids}
+    return name_variables(vars(owner), list(own.values()), weights)
+
+
+@contextlib.contextmanager
+def variables_made() -> Iterator[list[tf.Variable]]:
     made: list[tf.Variable] = []
 
     def note(create: Any, **options: Any) -> tf.Variable:
@@ -44,11 +55,7 @@ def built_variables(
         return made[-1]
 
     with tf.variable_creator_scope(note):
-        build()
-    held = [variable for _, variable in paths_in(vars(owner), weights)]
-    foreign_ids = set(map(id, foreign))
-    own = {id(x): x for x in (*held, *made) if id(x) not in foreign_ids}
-    return name_variables(vars(owner), list(own.values()), weights)
+        yield made
 
 
 def paths_in(root: Any, weights: Mapping[str, tf.Variable]) -> Iterator[tuple[str, tf.Variable]]:
@@ -65,8 +72,19 @@ def paths_in(root: Any, weights: Mapping[str, tf.Variable]) -> Iterator[tuple[st
     return walk(root, ())
 
 
+def declare(weight: keras.Variable) -> None:
+    """Keras notes that a weight is frozen or constrained on its own object, not on TensorFlow's."""
+    weight.value.declaration = weight
+
+
 def trainable(variables: Mapping[str, tf.Variable]) -> NamedVariables:
-    return {name: variable for name, variable in variables.items() if variable.trainable}
+    return {name: x for name, x in variables.items() if getattr(x, "declaration", x).trainable}
+
+
+def constraint_of(variable: tf.Variable) -> Callable[[tf.Tensor], tf.Tensor] | None:
+    constraint: Callable[[tf.Tensor], tf.Tensor] | None
+    constraint = getattr(variable, "declaration", variable).constraint
+    return constraint
 
 
 def _children(node: Any, weights: Mapping[str, tf.Variable]) -> Mapping[Any, Any]:

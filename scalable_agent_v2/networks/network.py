@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from scalable_agent_v2.environments.spaces import SharedSpec
 from scalable_agent_v2.networks.layers import LSTM, Encoder
+from scalable_agent_v2.networks.statistics import ObservationStatistics
 from scalable_agent_v2.settings.parts import NetworkSettings
 
 
@@ -29,7 +30,8 @@ class Network(keras.Layer):
         self.core: LSTM | None = None
         has_heads = settings.task_aware in ("heads", "masks")
         self.num_heads = spec.inputs[spec.task_place or 0].classes if has_heads else 1
-        self.encoder = Encoder(spec.inputs, settings)
+        self.statistics = ObservationStatistics(spec.inputs)
+        self.encoder = Encoder(spec.inputs, settings, self.statistics)
         self.built = True
 
     def distribution(self, parameters: tf.Tensor) -> Any:

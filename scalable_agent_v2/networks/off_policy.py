@@ -65,7 +65,7 @@ class Critics:
         inputs = (*spec.inputs, Input("vector", spec.actions.shape, "float32"))
         for index in range(count):
             head = torsos.dense(actor.num_heads, scale=settings.head_scale)
-            stack = [encoder := layers.Encoder(inputs, settings), head]
+            stack = [encoder := layers.Encoder(inputs, settings, actor.statistics), head]
             if spec.kinds & {"image", "text"}:  # Their features have not met the action yet.
                 stack.insert(1, torsos.hidden_layer(settings.beside_images()))
             self._stacks.append(stack)

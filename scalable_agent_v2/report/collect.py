@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from scalable_agent_v2.errors import ConfigError
 from scalable_agent_v2.report import measures
 from scalable_agent_v2.report.curves import Curve, Point, curves_of, success_curves_of
-from scalable_agent_v2.settings.config import FIELDS, Config, as_typed
+from scalable_agent_v2.settings.config import FIELDS, SHAPE_RESULTS, Config, as_typed
 from scalable_agent_v2.settings.method_text import method_names
 from scalable_agent_v2.settings.schedules import Phase, Schedule
 from scalable_agent_v2.storage.folder import FORMAT, MANIFEST, RunFolder
@@ -67,6 +67,20 @@ class Run:
     @property
     def versions(self) -> dict[str, str]:
         return dict(self.folder.read_document()["versions"])
+
+    @functools.cached_property
+    def edits(self) -> list[dict[str, Any]]:
+        """Changes to the user's code, or to a flag that shapes results, during the run."""
+        return list(self.folder.read_document().get("edits", ()))
+
+    @functools.cached_property
+    def sources(self) -> dict[str, str]:
+        """For each part that the user made, a short hash of each version that it was trained on."""
+        versions = [
+            *(x["sources"] for x in self.edits),
+            self.folder.read_document().get("sources", {}),
+        ]
+        return {k: " then ".join(x[k][:6] for x in versions if k in x) for k in versions[-1]}
 
     def at_phase_ends(self, task: str) -> Iterator[tuple[int, Phase, Point]]:
         """Phases count from 1. One whose end was not evaluated is left out."""
@@ -145,7 +159,7 @@ def collect(path: Path) -> Collection:
             f"There is no run in {path}. Give a run's or a study's folder as --logdir."
         )
     configs = [folder.read_config() for folder in folders]
-    every = list(map(Run, _names_by_difference(configs), folders, configs))
+    every = _split_by_source(list(map(Run, _names_by_difference(configs), folders, configs)))
     # Of a run and its copies, the one that has come furthest; of those, the plainest name.
     ranked = sorted(every, key=lambda run: (run.evaluated_at, -len(str(run.folder.path))))
     kept = {*{(run.condition, run.config.seed): run for run in ranked}.values()}
@@ -190,7 +204,25 @@ def _study(path: Path) -> Collection:
     title, command, entries, trials = read_manifest(path, parts)
     runs = [Run(name, folder, folder.read_config()) for name, folder in entries if folder.has_run()]
     missing = [f"{name} ({folder.path.name})" for name, folder in entries if not folder.has_run()]
-    return Collection(title, runs, [command], missing, trials=trials)
+    return Collection(title, _split_by_source(runs), [command], missing, trials=trials)
+
+
+def _split_by_source(runs: Sequence[Run]) -> list[Run]:
+    """Runs of one name that were trained on different code, or from different parents, part."""
+    versions: dict[tuple[str, str], set[str]] = {}
+    for run in runs:
+        for part, version in run.sources.items():
+            versions.setdefault((run.condition, part), set()).add(version)
+
+    def named(run: Run) -> Run:
+        own = [f"{k} {x}" for k, x in run.sources.items() if len(versions[run.condition, k]) > 1]
+        return (
+            dataclasses.replace(run, condition=f"{run.condition} [{', '.join(own)}]")
+            if own
+            else run
+        )
+
+    return list(map(named, runs))
 
 
 def _names_by_difference(configs: Sequence[Config]) -> list[str]:
@@ -199,7 +231,7 @@ def _names_by_difference(configs: Sequence[Config]) -> list[str]:
         name for name, field in FIELDS.items() if field.metadata["learning"] and name != "seed"
     ]
     names.remove("method")
-    names.append("total_environment_frames")
+    names += ["total_environment_frames", *sorted(SHAPE_RESULTS)]
     values = [(method_names(c.method), *(getattr(c, x) for x in names), c.method) for c in configs]
     names = ["method", *names, "method"]  # Its names first, and its settings if nothing else tells.
     telling: list[int] = []

@@ -1,21 +1,24 @@
 """Each condition's method, what that was told and what it cost, and where settings differ."""
 
+from collections.abc import Mapping
+
 import pandas as pd
 
-from scalable_agent_v2.report.collect import Collection
-from scalable_agent_v2.settings.config import EVALUATION, FIELDS, as_typed
+from scalable_agent_v2.report.collect import Collection, Run
+from scalable_agent_v2.settings.config import EVALUATION, FIELDS, SHAPE_RESULTS, as_typed
 
 _COSTS = {  # Of one run: its summary's key, and the title, unit and format in a table.
     "parameters": ("parameters", 1, ",.0f"),
     "state_bytes": ("MB of state", 1e6, ",.1f"),
     "seconds": ("minutes", 60, ",.1f"),
+    "replay_bytes": ("MB of replay", 1e6, ",.1f"),
 }
 _SHAPING = [
     name
     for name, field in FIELDS.items()
     if field.metadata["learning"]
     or field.metadata["group"] == EVALUATION
-    or name in ("total_environment_frames", "num_actors", "environments_per_actor", "precision")
+    or name in ("total_environment_frames", *SHAPE_RESULTS)
     if name not in ("seed", "method")
 ]
 
@@ -25,7 +28,7 @@ def methods_and_costs(collection: Collection) -> pd.DataFrame:
     rows = [
         (run.folder.read_summary() if run.folder.is_finished() else {})
         | {"condition": run.condition, "method": run.config.method, "told": run.folder.read_told()}
-        | {"evaluation_policy": run.config.evaluation_policy}
+        | {"evaluation_policy": run.config.evaluation_policy, "replay_bytes": _replay_bytes(run)}
         for run in collection.runs
     ]
     table = pd.DataFrame(
@@ -36,14 +39,23 @@ def methods_and_costs(collection: Collection) -> pd.DataFrame:
     return table.groupby("condition", sort=False, as_index=False).agg(rules)
 
 
-def method_table(collection: Collection) -> list[list[str]]:
+def _replay_bytes(run: Run) -> float:
+    """A method's replay as it lies on the disk, and an off-policy agent's buffer in memory."""
+    in_memory = run.training[-1].get("memory_bytes", 0) if run.training else 0
+    return float(in_memory + sum(x.stat().st_size for x in run.folder.path.glob("replay*.sqlite")))
+
+
+def method_table(collection: Collection, score: str, scores: Mapping[str, str]) -> list[list[str]]:
+    """Puts each condition's score, whose title is `score`, beside what it cost."""
     table = methods_and_costs(collection)
+    table.insert(3, "score", [scores.get(name, "-") for name in table["condition"]])
     for key, (_, unit, style) in _COSTS.items():
         table[key] = ["-" if pd.isna(x) else format(x / unit, style) for x in table[key]]
     header = [
         "condition",
         "method",
         "is told",
+        score,
         *(title for title, _, _ in _COSTS.values()),
         "plays",
     ]

@@ -61,9 +61,15 @@ def _average(results: Results, shown: Sequence[str]) -> Drawing | None:
             found = estimates.mean_over_tasks(estimates.by_task_and_seed(scaled))
             stretch = _stretch(results, condition, frames, longest)
             lines[collection.labels[condition]] = _band(axes, frames * stretch, found, index)
+    sequences = [run for run in collection.runs if run.config.level_name == "sequential"]
+    ends = {tuple(phase.end for phase in run.schedule.phases[:-1]) for run in sequences}
+    boundaries = ends.pop()[: canvas.MAX_PHASES] if len(ends) == 1 else ()
+    for frame in boundaries:
+        axes.axvline(frame, color="0.75", linewidth=0.6, zorder=0)
     axes.set_ylabel("scaled return")
     canvas.legend(figure, lines)
     caption = "The mean over tasks, from 0 (untrained) to 1 (the best peak), with its 95% interval."
+    caption += " Grey lines mark where the task changes." * bool(boundaries)
     return Drawing("average", caption, figure)
 
 

@@ -33,7 +33,7 @@ def write(collection: Collection, folder: Path, *, page_only: bool, aloud: bool)
         "One condition against another": tables.comparisons(results),
     }
     about = {
-        "Methods": conditions.method_table(collection),
+        "Methods": conditions.method_table(collection, *tables.scores(results)),
         "Other settings in which the conditions differ": conditions.difference_table(collection),
         "The sweep, on tuning seeds that no other table counts": tables.tuning(results),
     }

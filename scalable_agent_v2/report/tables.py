@@ -42,6 +42,18 @@ def averages(results: Results) -> Cells:
     return table if shown else []
 
 
+def scores(results: Results) -> tuple[str, dict[str, str]]:
+    """Returns the title of the one number that sums a condition up, and that of each condition."""
+    if len(results.collection.tasks) == 1:
+        finals = {x.condition: x.estimates["final_return"][:3] for x in results.by_task}
+        name = "final_return"
+    else:
+        name = "performance"
+        finals = {x: own[name].mean for x, own in results.averages.items() if name in own}
+    cells = {x: _marked(results, x, _interval(name, *own)) for x, own in finals.items()}
+    return name.replace("_", " "), cells
+
+
 def comparisons(results: Results) -> Cells:
     rows = [
         [_marked(results, x, x) for x in (ours, theirs)]

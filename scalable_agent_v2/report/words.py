@@ -48,6 +48,12 @@ def notes(results: Results) -> list[str]:
         "Not evaluated, so they have no measures (--mode=test plays a run's last policy)": [
             str(run) for run in runs if not run.curves
         ],
+        "Changed in the course of a run": [
+            f"{', '.join([*edit['sources'], *(f'--{x}' for x in edit['flags'])])} in {run}, "
+            f"at frame {edit['frames']:,}"
+            for run in runs
+            for edit in run.edits
+        ],
         "Not started": collection.missing,
         "Left out, since another folder has the same settings and seed": collection.copies,
         "Logged without standard errors, so any rise counts as learning": [

@@ -1,6 +1,7 @@
 """Refuses settings that do not fit together, or that would do nothing."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 from scalable_agent_v2.agents import Agent
 from scalable_agent_v2.cluster.layout import this_host
@@ -42,7 +43,7 @@ def refuse_other_actions(name: str, spec: SharedSpec) -> None:
         )
 
 
-def refuse_unused(given: Config, config: Config, spec: SharedSpec) -> None:
+def refuse_unused(given: Config, config: Config, spec: SharedSpec, *, drifts: bool) -> None:
     """A flag that would do nothing usually means that the user expects something else."""
     has_second_torso = agent_class(config.agent).has_mlp_beside_torso(spec)
     needs = {
@@ -64,6 +65,7 @@ def refuse_unused(given: Config, config: Config, spec: SharedSpec) -> None:
             config.level_name in LISTS_OF_TASKS,
             "--level_name=sequential or simultaneous; for one task, --total_environment_frames",
         ),
+        "drift_frames": (drifts, "a task with a setting that drifts, such as gravity=10..20"),
         "probe_task": (config.level_name == "sequential", "--level_name=sequential"),
         "num_modules": (config.num_modules, "--method=modules"),
         "probe_after_phases": (config.probe_task, "--probe_task"),
@@ -141,8 +143,16 @@ def check_cluster(config: Config) -> None:
         raise ConfigError("A learner needs --tls_certificate and --tls_key together.")
 
 
-def refuse_other_network(config: Config, source: RunFolder) -> None:
-    theirs = source.read_config()
+def refuse_other_network(config: Config) -> None:
+    """For a new run. With --init_from, it must have its parent's network, whatever that is."""
+    if not config.init_from:
+        if (config.core, config.value_torso) == ("lstm", "separate") and not config.former_rules:
+            raise ConfigError(
+                "--value_torso=separate would leave the value without the memory of --core=lstm. "
+                "Leave that flag out."
+            )
+        return
+    theirs = (source := RunFolder(Path(config.init_from))).read_config()
     for name in NETWORK_SETTINGS.split():
         if (value := getattr(theirs, name)) not in (None, getattr(config, name)):
             raise ConfigError(f"--init_from={source.path} needs --{name}={as_typed(value)}.")
@@ -153,7 +163,8 @@ def _check_generative_replay(config: Config, spec: SharedSpec) -> None:
     if any(each.kind != "vector" for each in spec.inputs) or width > 256:
         raise ConfigError(
             f"--replay={config.replay} needs observations that are vectors of up to 256 numbers, "
-            "and no action_mask or --task_aware. Use --replay=reservoir."
+            "the same actions in all tasks, and no action_mask or --task_aware. "
+            "Use --replay=reservoir."
         )
     if config.best_episode == "goal" and not 1 <= len(config.goal or ()) <= width:
         raise ConfigError(f"--best_episode=goal needs --goal: up to {width} numbers of a state.")

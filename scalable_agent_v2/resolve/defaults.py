@@ -44,6 +44,8 @@ def fill_in(config: Config, kind: str, spec: SharedSpec) -> Config:
     config = config.changed(torso=torso) if config.torso in (None, "auto") else config
     parts = {name: [getattr(config, name) or first.get(name)] for name in ("optimizer", "replay")}
     defaults = lookup(torso=[config.torso], **parts)
+    if (config.core or defaults["core"]) == "lstm":
+        defaults["value_torso"] = "shared"  # So that the value has the memory too.
     if agent.has_mlp_beside_torso(spec):
         defaults["vector_hidden_size"] = config.hidden_size or lookup(torso=["mlp"])["hidden_size"]
     elif ":" in config.torso:

@@ -44,7 +44,9 @@ class Experiment(Plan):
             config=config,
             agent=agent,
             network=pick(parts.NetworkSettings, config),
-            learner=pick(parts.LearnerSettings, config),
+            learner=dataclasses.replace(
+                pick(parts.LearnerSettings, config), statistics_frames=_statistics_frames(config)
+            ),
             buffer=pick(parts.BufferSettings, config),
             acting=pick(parts.ActingSettings, config),
             evaluation=pick(parts.EvaluationSettings, config),
@@ -93,6 +95,14 @@ def stored_policy(config: Config, folder: RunFolder) -> "PolicyNetwork":
 def policy_methods(record: Mapping[str, Any], config: Config) -> list[Method]:
     """Returns the methods that extend a run's policy. Acting needs the code of no other."""
     return loading.instances_of(record.get("policy_methods", "none"), config.method_classes)
+
+
+def _statistics_frames(config: Config) -> int:
+    """Statistics that moved under the weights of an earlier task would make the agent forget it."""
+    if config.init_from:
+        return 0
+    first = config.schedule().phases[0]
+    return first.end if config.level_name == "sequential" else config.total_environment_frames
 
 
 def _extending(methods: Sequence[Method]) -> list[Method]:

@@ -1,10 +1,7 @@
-"""Gives tasks one spelling, and runs their folders' names."""
+"""Gives tasks one spelling."""
 
 import dataclasses
-import hashlib
-import json
 import re
-from pathlib import Path
 from typing import Any
 
 from scalable_agent_v2.environments import dmlab30
@@ -12,7 +9,6 @@ from scalable_agent_v2.environments.suites import SUITES, held_out_task
 from scalable_agent_v2.environments.tasks import SCHEDULES, Task, find_task
 from scalable_agent_v2.errors import ConfigError
 from scalable_agent_v2.resolve import presets
-from scalable_agent_v2.resolve.agents import DEFAULT_AGENT
 from scalable_agent_v2.settings.config import LISTS_OF_TASKS, Config
 
 DEFAULT_LEVEL = "explore_goal_locations_small"
@@ -92,17 +88,6 @@ def tidy_names(config: Config) -> Config:
         probe_task=config.probe_task and tidy(config.probe_task),
         task_names={x: task_of(config, x).definition for x in config.definitions} or None,
     )
-
-
-def default_logdir(given: Config) -> str:
-    named = with_tasks(given).with_defaults({"agent": DEFAULT_AGENT, "seed": 1})
-    in_the_name = ("agent", "seed")
-    others = {k: v for k, v in given.learning_settings().items() if k not in in_the_name}
-    digest = hashlib.sha256(json.dumps(others, sort_keys=True).encode()).hexdigest()[:8]
-    if given.branch_from:  # Its agent, its level and its seed may be the parent's.
-        seed = "" if given.seed is None else f"{given.seed}-"
-        return f"runs/{file_name(Path(given.branch_from).name)}-branch-{seed}{digest}"
-    return f"runs/{file_name(named.agent)}-{file_name(named.level_name)}-{named.seed}-{digest}"
 
 
 def file_name(name: str) -> str:

@@ -8,14 +8,23 @@ from typing import Any
 
 from scalable_agent_v2.environments import spaces
 from scalable_agent_v2.errors import ConfigError
-from scalable_agent_v2.resolve import branching, conflicts, defaults, inspection, presets, resources
+from scalable_agent_v2.resolve import (
+    branching,
+    conflicts,
+    defaults,
+    identity,
+    inspection,
+    presets,
+    resources,
+)
 from scalable_agent_v2.resolve.agents import DEFAULT_AGENT, agent_class, taken_by
 from scalable_agent_v2.resolve.experiment import Experiment, policy_methods
 from scalable_agent_v2.resolve.methods import with_methods, with_needed_network
 from scalable_agent_v2.resolve.names import (
-    default_logdir,
+    evaluated_tasks,
     suite_of,
     tidy_names,
+    trained_tasks,
     with_held_out_tasks,
     with_tasks,
 )
@@ -26,7 +35,7 @@ from scalable_agent_v2.storage.folder import RunFolder
 
 _INHERITED_WITH_WEIGHTS = """
     hidden_size hidden_layers filters_scale layer_norm vector_hidden_size num_modules
-    normalize_observations log_std_rate
+    normalize_observations log_std_rate value_torso
 """
 _log = logging.getLogger(__name__)
 
@@ -37,7 +46,7 @@ def make_plan(given: Config, *, learns: bool = True) -> Experiment:
     A stored run that only acts needs the code of only those methods that extend its policy.
     """
     given = tidy_names(given)
-    folder = RunFolder(Path(given.logdir or default_logdir(given)))
+    folder = RunFolder(Path(given.logdir or identity.default_logdir(given)))
     if not folder.has_run():
         return _with_origin(_new_plan(given, folder, measures=True))
     _require_factories(given, folder)
@@ -45,7 +54,9 @@ def make_plan(given: Config, *, learns: bool = True) -> Experiment:
     if learns:
         refuse_rewriting(config, stored, folder)
     plan = _plan(given, config, folder, folder.read_spec(), learns=learns)
-    plan = dataclasses.replace(plan, branched_at=folder.read_document().get("branched_at", 0))
+    record = {**plan.record, **identity.history(plan.config, folder, learns=learns)}
+    branched_at = folder.read_document().get("branched_at", 0)
+    plan = dataclasses.replace(plan, record=record, branched_at=branched_at)
     return _with_origin(plan) if learns and not folder.saved_frames() else plan
 
 
@@ -86,7 +97,8 @@ def _new_plan(given: Config, folder: RunFolder, *, measures: bool) -> Experiment
         plan = dataclasses.replace(plan, branched_at=point.frames)
         branching.refuse_other_unrolls(plan.config)
     conflicts.refuse_untrained_tasks(plan.config)
-    return plan
+    record = {**plan.record, "sources": identity.sources_of(plan.config)}
+    return dataclasses.replace(plan, record=record)
 
 
 def _require_factories(given: Config, stored: RunFolder) -> None:
@@ -127,19 +139,35 @@ def _plan(
             config, spec = _with_source_network(config, spec, RunFolder(Path(config.init_from)))
         kind = kind or defaults.kind_of_spaces(spec)
         config = defaults.fill_in(config, kind, spec)
+        if drifts := any(task.drifts for task in tasks.values()):
+            config = config.with_defaults({"drift_frames": config.total_environment_frames})
         if learns:
             config, methods = with_methods(config)
         else:
             methods = tuple(policy_methods(folder.read_document(), config))
-        conflicts.refuse_unused(given, config, spec)
+        conflicts.refuse_unused(given, config, spec, drifts=drifts)
         conflicts.check_cluster(config)
         conflicts.check_compatibility(config, spec)
         resources.refuse_too_large(config, spec, tasks, folder.path, is_new=stored is None)
-        if config.init_from and stored is None:
-            conflicts.refuse_other_network(config, RunFolder(Path(config.init_from)))
-        elif measures and config.normalize_observations:
-            spec = inspection.with_statistics(worker, config, spec)
+        if stored is None:
+            conflicts.refuse_other_network(config)
+            spec = _measured(worker, config, spec) if measures else spec
     return Experiment.of(config, spec, methods)
+
+
+def _measured(worker: Any, config: Config, spec: spaces.SharedSpec) -> spaces.SharedSpec:
+    known = {}
+    if config.init_from:
+        theirs = (source := RunFolder(Path(config.init_from))).read_config()
+        played = {*trained_tasks(theirs), *evaluated_tasks(theirs)}
+        known = {
+            name: own
+            for name, own in source.read_spec().tasks.items()
+            if name in played and own.definition == config.definitions.get(name, "")
+        }
+    elif config.normalize_observations:
+        spec = inspection.with_statistics(worker, config, spec)
+    return inspection.with_units(worker, config, spec, known)
 
 
 def _with_source_network(

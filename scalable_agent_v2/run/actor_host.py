@@ -10,7 +10,7 @@ import numpy as np
 import zstandard
 
 from scalable_agent_v2.backend.signals import stop_on_signals
-from scalable_agent_v2.cluster import messages
+from scalable_agent_v2.cluster import credentials, messages
 from scalable_agent_v2.environments.spaces import SharedSpec
 from scalable_agent_v2.errors import ConfigError, RunError, Stopped
 from scalable_agent_v2.plan import Plan
@@ -29,7 +29,6 @@ _CHANNEL_OPTIONS = [
     ("grpc.keepalive_time_ms", 300_000),  # Notices a learner whose host has vanished.
     ("grpc.keepalive_timeout_ms", 60_000),
 ]
-_REFUSALS = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.FAILED_PRECONDITION)
 _PASSING = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
 
 
@@ -78,16 +77,15 @@ def _own_plan(given: Config, record: dict[str, Any], spec: SharedSpec) -> Plan:
 class _Learner:
     def __init__(self, given: Config, stop: threading.Event) -> None:
         self.address, self._stop = given.learner_address or ClusterSettings.learner_address, stop
-        self._metadata = (
-            ("token-bin", messages.token_for(self.address)),
-            ("version", messages.VERSION),
-        )
-        if given.tls_certificate:
-            trust = grpc.ssl_channel_credentials(messages.read_pem(given.tls_certificate))
-            self._channel = grpc.secure_channel(self.address, trust, _CHANNEL_OPTIONS)
-        else:
-            self._channel = grpc.insecure_channel(self.address, _CHANNEL_OPTIONS)
-        self._call = self._channel.unary_unary(f"/{messages.SERVICE}/Exchange")
+        self._files = credentials.token_files(self.address, given.logdir)
+        if not (credentials.given_token() or self._files):
+            raise ConfigError(
+                f"An actor needs the token of the learner at {self.address}. Give the run's folder "
+                f"as --logdir, or set {credentials.TOKEN_VARIABLE} to one secret on all hosts. "
+                "Make one with: openssl rand -hex 16"
+            )
+        self._certificate = given.tls_certificate and credentials.read_pem(given.tls_certificate)
+        self._token, self._channel = b"", contextlib.ExitStack()
 
     def exchange(
         self, header: dict[str, Any], blobs: list[bytes]
@@ -95,22 +93,55 @@ class _Learner:
         """Tries until the learner answers."""
         has_said = False
         while not self._stop.is_set():
-            call = self._call.future(messages.encode(header, *blobs), metadata=self._metadata)
-            try:
-                while not self._stop.is_set():
-                    with contextlib.suppress(grpc.FutureTimeoutError):
-                        return messages.decode(call.result(timeout=0.2))
-            except grpc.RpcError as error:
-                if error.code() not in _PASSING:
-                    kind = ConfigError if error.code() in _REFUSALS else RunError
-                    raise kind(f"The learner refuses this actor: {error.details()}") from None
-                if not has_said:
-                    print(
-                        f"Waiting for the learner at {self.address}: {error.details()}", flush=True
-                    )
-                has_said, blobs = True, []  # It may have had these unrolls already.
-                self._stop.wait(0.5)
+            if not isinstance(reply := self._try(messages.encode(header, *blobs)), str):
+                return reply
+            if not has_said:
+                print(f"Waiting for the learner at {self.address}: {reply}", flush=True)
+            has_said, blobs = True, []  # It may have had these unrolls already.
+            self._stop.wait(0.5)
+            self._connect()  # A learner that starts anew makes another token.
         raise Stopped
 
     def close(self) -> None:
         self._channel.close()
+
+    def _connect(self) -> None:
+        token = credentials.given_token() or credentials.published_token(self._files)
+        if not token or token == self._token:
+            return
+        self.close()
+        trust = grpc.ssl_channel_credentials(self._certificate or credentials.key_pair(token)[1])
+        name = (
+            []
+            if self._certificate
+            else [("grpc.ssl_target_name_override", credentials.SERVER_NAME)]
+        )
+        channel = grpc.secure_channel(self.address, trust, [*_CHANNEL_OPTIONS, *name])
+        self._channel.callback(channel.close)
+        self._token, self._call = token, channel.unary_unary(f"/{messages.SERVICE}/Exchange")
+
+    def _try(self, message: bytes) -> tuple[dict[str, Any], list[bytes]] | str:
+        """Returns the reply, or why there is none yet."""
+        if not self._token:
+            self._connect()
+        if not self._token:
+            return f"there is no token in {self._files[0]} yet."
+        metadata = ("token-bin", self._token), ("version", messages.VERSION)
+        call = self._call.future(message, metadata=metadata)
+        try:
+            while not self._stop.is_set():
+                with contextlib.suppress(grpc.FutureTimeoutError):
+                    return messages.decode(call.result(timeout=0.2))
+        except grpc.RpcError as error:
+            is_stranger = "CERTIFICATE_VERIFY_FAILED" in error.details()
+            is_stranger |= error.code() == grpc.StatusCode.UNAUTHENTICATED
+            if is_stranger and credentials.given_token():
+                raise ConfigError(
+                    f"The learner at {self.address} has another {credentials.TOKEN_VARIABLE}, or "
+                    "another --tls_certificate. Give both sides the same."
+                ) from None
+            if error.code() in _PASSING or is_stranger:  # The token's file may be an old one.
+                return str(error.details())
+            kind = ConfigError if error.code() == grpc.StatusCode.FAILED_PRECONDITION else RunError
+            raise kind(f"The learner refuses this actor: {error.details()}") from None
+        raise Stopped

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import json
 import threading
 import time
 from collections.abc import Iterator
@@ -17,6 +18,7 @@ from scalable_agent_v2.backend import devices
 from scalable_agent_v2.backend.signals import StopRequest, stop_on_signals
 from scalable_agent_v2.cluster import hardware
 from scalable_agent_v2.cluster.hosts import Hosts, Order
+from scalable_agent_v2.environments.spaces import SharedSpec
 from scalable_agent_v2.errors import ConfigError, MethodError, RunError, Stopped, TaskError
 from scalable_agent_v2.methods import PolicyExtension
 from scalable_agent_v2.networks import PolicyNetwork, optimizers
@@ -83,12 +85,11 @@ def run(plan: Plan, listener: Listener) -> dict[str, Any]:
 
 
 def _with_chiefs_statistics(plan: Plan, hosts: Hosts) -> Plan:
-    """Each host has measured the observations itself, and an environment may ignore its seed."""
-    inputs = tuple(
-        dataclasses.replace(x, mean=hosts.chiefs(x.mean), std=hosts.chiefs(x.std)) if x.mean else x
-        for x in plan.spec.inputs
-    )
-    return dataclasses.replace(plan, spec=dataclasses.replace(plan.spec, inputs=inputs))
+    """Each host has measured the tasks itself, and an environment may ignore its seed."""
+    if hosts.count == 1:
+        return plan
+    spec = json.loads(hosts.chiefs(json.dumps(dataclasses.asdict(plan.spec))))
+    return dataclasses.replace(plan, spec=SharedSpec.from_json(spec))
 
 
 def _follow(

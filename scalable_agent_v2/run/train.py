@@ -4,9 +4,11 @@ import contextlib
 import errno
 import logging
 import shlex
+from collections.abc import Iterator
 from typing import Any
 
 from scalable_agent_v2.cluster.layout import this_host
+from scalable_agent_v2.environments.spaces import TaskSpec
 from scalable_agent_v2.errors import ConfigError, DiskError
 from scalable_agent_v2.report import write_report
 from scalable_agent_v2.report.ownership import page_in
@@ -42,10 +44,10 @@ def train(config: Config, callback: Callback | None = None) -> dict[str, Any]:
     folder, is_chief = plan.folder, this_host(plan.cluster.strategy).number == 0
     with folder.locked() if is_chief else contextlib.nullcontext():
         introduce(plan)
-        if is_chief and folder.is_of_other_source(plan.method_sources):
+        if is_chief and folder.is_of_other_source():
             _log.warning(
-                "The source has changed since %s was trained, and its weights and results are "
-                "kept. For a run of today's source alone, choose another --logdir.",
+                "This package's source has changed since %s was trained, and its weights and "
+                "results are kept. For a run of today's source alone, choose another --logdir.",
                 folder.path,
             )
         if folder.is_finished(plan.config.total_environment_frames):
@@ -83,6 +85,23 @@ def introduce(plan: Experiment) -> None:
     print("\n".join(line for own in lines.values() for line in own))
     method = shlex.quote(f"--method={plan.config.method}")
     print(f"Method: {method}\n  It is told: {plan.record['told']}.", flush=True)
+    for name, task in plan.spec.tasks.items():
+        for line in _changes_to(task):
+            print(f"Task {name}: {line}.", flush=True)
+
+
+def _changes_to(task: TaskSpec) -> Iterator[str]:
+    if task.reward_scale != 1:
+        yield f"its rewards are multiplied by {task.reward_scale:g} for learning"
+    for leaf in (leaf for leaf in task.leaves if leaf.factors):
+        factors = ", ".join(f"{x:g}" for x in sorted({*leaf.factors}))
+        shifted = f", and {count} are shifted" if (count := sum(map(bool, leaf.shifts))) else ""
+        yield f"its numbers are in other units, so they are multiplied by {factors}{shifted}"
+    if task.attributes:
+        yield (
+            f"{', '.join(task.attributes)} set after its constructor, which takes no such "
+            "argument. Whatever the constructor derived from the old value stays"
+        )
 
 
 def _run(plan: Experiment, listener: Listener) -> dict[str, Any]:

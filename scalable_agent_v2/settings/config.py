@@ -28,6 +28,9 @@ TASKS, NETWORK, LEARNING = "Tasks", "Network", "Learning"
 METHOD, EVALUATION, EXECUTION = "Against forgetting", "Evaluation", "Execution"
 OFF_POLICY, GENERATIVE, CLUSTER = "DQN and TD3", "Generative replay", "Clusters"
 LOOKING_BACK, PPO = "Looking back", "PPO"
+# These may change when a run goes on, and yet they shape its results.
+SHAPE_RESULTS = {"num_actors", "environments_per_actor", "deterministic", "precision"}
+SHAPE_RESULTS |= {"max_episode_frames", "evaluation_episodes", "test_num_episodes"}
 _FRAMES = integer(1, 10**15)
 _TASK_LISTS = ("tasks", "evaluation_tasks", "shared_tasks")
 _COST = number(0, 1e9)
@@ -40,6 +43,14 @@ def _phase_lengths(value: Any) -> tuple[int, ...]:
             raise ValueError("that may be one number or a list. Leave out the commas, or use 1e3.")
         value = [value]
     return list_of(_FRAMES)(value)
+
+
+def _check_short_name(name: str, signs: str) -> None:
+    if found := [sign for sign in signs if sign in name]:
+        raise ConfigError(
+            f"The task's name {name!r} has the sign {found[0]!r}, which separates names from "
+            "tasks in flags. Choose a name without it."
+        )
 
 
 def _torso(value: Any) -> str:
@@ -70,6 +81,14 @@ class Config:
         "Fresh frames to train on; a list of tasks gets two cycles, cw10 one and procgen five. "
         "Raise it to extend a run.",
         learning=False)
+    drift_frames: int = option(TASKS, _FRAMES,
+        "Frames in which a setting such as gravity=10..20 reaches its end, where it stays. "
+        "Default: the length that the run began with.")
+    rescale_tasks: bool = option(TASKS, boolean,
+        "Scales down a task's very large rewards, and converts a vector whose units are far from "
+        "the first task's. Reported returns stay raw.")
+    former_rules: bool = option(TASKS, boolean,
+        "Treats tasks and your own torso as runs of formats 1 and 2 do. See CHANGELOG.md.")
     probe_task: str = option(TASKS, text, "A task that is inserted into the sequence once.")
     probe_after_phases: int = option(TASKS, integer(0, 10**6),
         "Phases that come before the probe task. Default: one cycle.")
@@ -101,7 +120,7 @@ class Config:
         "Subtracted from images, whose bytes have been scaled to 0 to 1.")
     pixel_std: float = option(NETWORK, number(1e-6, 1e6), "Then divides them.")
     normalize_observations: bool = option(NETWORK, boolean,
-        "Standardises vectors of floats, by statistics from random play of the first phase.")
+        "Standardises vectors of floats, by statistics that follow the first phase.")
     log_std_rate: float = option(NETWORK, number(0, 1000, above=True),
         "Multiplies a Gaussian's log deviation, so that it is learned faster. Above 1, the "
         "weights behind the mean also slow down as the deviation falls below 1.")
@@ -117,7 +136,7 @@ class Config:
         "Units of the mlp that takes the vectors of a task which also shows images. Default: "
         "--hidden_size if that is given, else mlp's.")
     value_torso: str = option(NETWORK, choice("shared", "separate"),
-        "shared with the policy, or separate. A separate one has no LSTM.")
+        "shared with the policy, or separate. An LSTM needs shared.")
     head_scale: float = option(NETWORK, number(0, 100),
         "Scales the first weights of the policy's and the value's last layer.")
     task_aware: str = option(NETWORK, choice("none", "input", "heads", "masks"),
@@ -243,7 +262,7 @@ class Config:
         "Evaluation cuts episodes at this length.", learning=False)
 
     logdir: str = option(EXECUTION, path,
-        "The run's folder. Default: runs/<agent>-<level>-<seed>-<hash of the flags>.",
+        "The run's folder. Default: runs/<agent>-<level>-<seed>-<hash of what shapes the result>.",
         learning=False)
     num_actors: int = option(EXECUTION, integer(1, 1024),
         "Actors. Each has one process for its environments. Default: by cores, up to 8; 4 for "
@@ -276,7 +295,8 @@ class Config:
     learner_address: str = option(CLUSTER, text,
         "Where that learner listens. Default: localhost:8000.", learning=False)
     tls_certificate: str = option(CLUSTER, path,
-        "The learner's certificate, which actors trust.", learning=False)
+        "A certificate for the learner, which actors trust. Default: one made from the token.",
+        learning=False)
     tls_key: str = option(CLUSTER, path, "Its private key.", learning=False)
     # fmt: on
 
@@ -293,6 +313,8 @@ class Config:
                 by_name = {str(key).strip(): make for key, make in by_name.items()}
                 made = {key: make for key, make in by_name.items() if callable(make)}
                 object.__setattr__(self, "factories", {**self.factories, **made})
+                for key in by_name:
+                    _check_short_name(key, "=" if key in made else "=,()")
                 items = [key if key in made else f"{key}={x}" for key, x in by_name.items()]
                 object.__setattr__(self, name, items)
         if self.method is not None and not isinstance(self.method, str):
@@ -309,6 +331,8 @@ class Config:
         def take(item: str) -> str:
             if item in self.factories or (pair := split_short_name(item)) is None:
                 return item
+            if inner := split_short_name(pair[1]):
+                _check_short_name(f"{pair[0]}={inner[0]}", "=")
             if inline.setdefault(*pair) != pair[1]:
                 raise ConfigError(f"The name {pair[0]} is given to two tasks; change one.")
             return pair[0]

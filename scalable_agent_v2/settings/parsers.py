@@ -128,8 +128,11 @@ def list_of(parse_item: Parser) -> Parser:
 
 
 def split_at_commas(line: str) -> list[str]:
+    """An apostrophe within a word opens no quotation."""
     items, depth = [""], 0
-    for token in re.findall(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|.""", line, flags=re.DOTALL):
+    for token in re.findall(
+        r"""(?<!\w)'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|.""", line, flags=re.DOTALL
+    ):
         depth += (token in ("(", "[", "{")) - (token in (")", "]", "}"))
         if token == "," and depth == 0:
             items.append("")

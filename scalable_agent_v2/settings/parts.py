@@ -26,6 +26,7 @@ class NetworkSettings:
     task_aware: str = "none"
     precision: str = "float32"
     strategy: str = "one_device"  # The precision `auto` depends on it.
+    former_rules: bool = False
 
     def beside_images(self) -> Self:
         """Returns the settings of the mlp for the vectors of a task that also shows images."""
@@ -47,6 +48,7 @@ class LearnerSettings:
     max_gradient_norm: float = 0.0
     policy_average: float = 0.0
     penalty_scale: float = 1.0
+    statistics_frames: int = 0  # No flag: until then, the statistics of observations keep running.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

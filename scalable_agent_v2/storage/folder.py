@@ -30,7 +30,16 @@ MANIFEST = "study.json"  # In a study's folder, which lies beside its runs'.
 SIXTEEN_DIGITS = "[0-9]" * 16
 _PACKAGES = ("keras", "tensorflow-probability", "gymnasium", "numpy", "minatar")
 # The keys of config.json that are no settings.
-FACTS = ("format", "versions", "spec", "python_factories", "policy_methods", "told", "branched_at")
+FACTS: tuple[str, ...] = (
+    "format",
+    "versions",
+    "spec",
+    "python_factories",
+    "policy_methods",
+    "told",
+    "branched_at",
+)
+FACTS += ("sources", "edits")
 _LOCK = ".lock"
 
 
@@ -82,11 +91,10 @@ class RunFolder:
         total = total or self.read_document()["total_environment_frames"]  # It may be extended.
         return bool(summary.get("finished") and summary["frames"] >= total)
 
-    def is_of_other_source(self, method_sources: Mapping[str, str]) -> bool:
-        """Whether this package or a user's method has changed since it was last trained."""
+    def is_of_other_source(self) -> bool:
+        """Whether this package has changed since the run was last trained."""
         versions = self.read_document().get("versions", {}) if self.has_run() else {}
-        today = {"source": _source_digest(), **method_sources}
-        return any(versions.get(name, digest) != digest for name, digest in today.items())
+        return versions.get("source") not in (None, _source_digest())
 
     def saved_frames(self) -> list[int]:
         """Returns the frames of the checkpoints, newest first."""
@@ -165,14 +173,12 @@ class RunFolder:
         finally:
             lock.release()
 
-    def write_config(
-        self, record: Mapping[str, Any], spec: "SharedSpec", method_sources: Mapping[str, str]
-    ) -> None:
+    def write_config(self, record: Mapping[str, Any], spec: "SharedSpec") -> None:
         versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
         versions["tensorflow"] = tf.version.VERSION  # Its distribution may be tensorflow-tpu.
         versions["python"] = platform.python_version()
         versions |= {"scalable_agent_v2": scalable_agent_v2.__version__, "source": _source_digest()}
-        document = {"format": FORMAT, **record, "versions": versions | dict(method_sources)}
+        document = {"format": FORMAT, **record, "versions": versions}
         write_json(self.path / "config.json", document | {"spec": dataclasses.asdict(spec)})
 
     def read_config(self) -> Config:
@@ -195,7 +201,7 @@ class RunFolder:
     def read_spec(self) -> "SharedSpec":
         from scalable_agent_v2.environments.spaces import SharedSpec
 
-        return SharedSpec.from_json(self.read_document()["spec"])
+        return SharedSpec.from_json(migrations.upgraded_spec(self.read_document()))
 
     def read_document(self) -> dict[str, Any]:
         path = self.path / "config.json"

@@ -4,13 +4,16 @@ format 1   The flags --replay_ratio, --ewc_cost and their kind spelled the metho
            named its tensors by their position.
 format 2   --hidden_size shaped the mlp alone, so a run on images stored a width that it lacked.
            A method's own variables were never trained. IMPALA added a penalty to the sum of its
-           other terms, where it now adds it to their mean.
+           other terms, where it now adds it to their mean. What else it did otherwise with tasks
+           and torsos is kept by --former_rules.
 format 3   Today's.
 """
 
+import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from scalable_agent_v2.environments.tasks import reward_scale_of
 from scalable_agent_v2.methods.fields import settings_of
 from scalable_agent_v2.methods.loading import BUILT_IN
 from scalable_agent_v2.settings.calls import Call
@@ -33,6 +36,10 @@ _OF_FORMAT2: dict[str, tuple[Any, ...]] = {
     "filters_scale": (1.0,),
     "policy_average": (0.0,),
     "muon_step": (0.35,),
+    "reward_clipping": ("abs_one",),
+    "value_torso": ("separate",),
+    "rescale_tasks": (False,),
+    "former_rules": (True,),
 }
 _FORMER_COSTS = {"ewc": 0.1, "ewc_per_task": 1.0, "mas": 0.1, "l2": 1.0, "l2_init": 0.3}
 _FORMER_COSTS["progress_and_compress"] = 10.0
@@ -60,6 +67,7 @@ FORMER_DEFAULTS: dict[int, dict[str, tuple[Any, ...]]] = {
 _OF_CLEAR = ("replay_ratio", "replay_capacity_frames", "policy_cloning_cost", "value_cloning_cost")
 _OF_ANCHOR = (*_OF_CLEAR, "teacher_tau", "absent_cloning_cost")
 _METHOD_FLAGS = (*_OF_ANCHOR, "ewc_cost", "ewc_decay")
+_NAMING_TASKS = ("tasks", "evaluation_tasks", "task_names")
 _WIDTHS_OF_FORMAT2 = {"small": 128, "shallow": 256, "nature": 512, "deep": 256}
 
 
@@ -98,6 +106,18 @@ def upgraded_config(document: Settings) -> Settings:
     return document
 
 
+def upgraded_spec(document: Settings) -> Settings:
+    """Returns the spec in a config.json of any format."""
+    spec: Settings = document["spec"]
+    if document["format"] > 2:
+        return spec
+    tasks = {
+        name: own | {"reward_scale": reward_scale_of(own.get("definition") or name)}
+        for name, own in spec["tasks"].items()
+    }
+    return spec | {"tasks": tasks, "wraps_actions": True}
+
+
 def from_format2(settings: Settings, input_kinds: Collection[str]) -> Settings:
     """Gives the network the shape that it really had. `input_kinds` are those of its inputs."""
     agent, torso, width = settings["agent"], settings["torso"], settings["hidden_size"]
@@ -117,7 +137,15 @@ def from_format2(settings: Settings, input_kinds: Collection[str]) -> Settings:
     has_vector = "vector" in input_kinds or "categorical" in input_kinds
     if (has_image and has_vector) or (agent == "td3" and (has_image or has_text)):
         shape |= {"vector_hidden_size": width, "layer_norm": False}
-    return settings | shape | {"policy_average": 0.0, "evaluation_policy": played}
+    rules: Settings = {"former_rules": True, "rescale_tasks": False}
+    tasks = [x for name in _NAMING_TASKS for x in settings.get(name) or ()]
+    if any(_drifts(task) for task in (*tasks, settings.get("probe_task") or "")):
+        rules["drift_frames"] = settings["total_environment_frames"]
+    return settings | shape | rules | {"policy_average": 0.0, "evaluation_policy": played}
+
+
+def _drifts(task: str) -> bool:
+    return bool(re.search(r"=[-+.\de]+\.\.[-+.\de]+[,)]", task))
 
 
 def _from_format1(document: Settings) -> Settings:

@@ -1,27 +1,23 @@
 """Which runs are a condition's. A study keeps the settings that each condition began with."""
 
 import dataclasses
-import hashlib
-import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from scalable_agent_v2.resolve.experiment import Experiment
+from scalable_agent_v2.resolve.identity import Sources, digest
 from scalable_agent_v2.resolve.names import tidy_names
-from scalable_agent_v2.settings.config import EVALUATION, FIELDS, Config
+from scalable_agent_v2.settings.config import EVALUATION, FIELDS, SHAPE_RESULTS, Config
 from scalable_agent_v2.storage import migrations
 from scalable_agent_v2.storage.folder import FORMAT, RunFolder
-
-# These may change when a run resumes. They change results, so a study must not reuse a run that
-# differs in one that was given.
-_SHAPE_RESULTS = ("num_actors", "environments_per_actor", "deterministic", "precision")
 
 
 class Identity(NamedTuple):
     digest: str  # Ends the names of its runs' folders.
     settings: dict[str, Any]  # All that shape a result, with the defaults of that day.
     format: int = FORMAT  # That its settings are written in.
+    sources: Sources | None = None  # Earlier formats kept none, and take the first that they meet.
 
 
 class EarlierRun(NamedTuple):
@@ -51,14 +47,20 @@ class Identities:
 
     def of(self, condition: str, given: Config, plan: Experiment, root: Path) -> Identity:
         """`plan` is what `given` resolves to today, and `root` holds the runs' folders."""
-        key = _digest(result_settings(tidy_names(given), given))
+        flags, sources = result_settings(tidy_names(given), given), plan.record["sources"]
+        key = digest(flags, 12)
+        if key in self.known and self.known[key].sources not in (None, sources):
+            key = digest(flags | {"sources": sources}, 12)
         if key not in self.known:
             today = result_settings(plan.config, given)
             earlier = self._earlier_identities(condition, given, today, root)
-            self.known[key] = next(earlier, Identity(_digest(today), today))
+            edited = {x.digest for x in self.known.values() if x.sources not in (None, sources)}
+            new = Identity(digest(today | ({"sources": sources} if sources else {}), 12), today)
+            self.known[key] = next((x for x in earlier if x.digest not in edited), new)
         elif (known := self.known[key]).format == 2:
             kinds = {each.kind for each in plan.spec.inputs}
             self.known[key] = Identity(known.digest, migrations.from_format2(known.settings, kinds))
+        self.known[key] = self.known[key]._replace(sources=sources)
         return self.known[key]
 
     def _earlier_identities(
@@ -89,10 +91,6 @@ def result_settings(config: Config, given: Config) -> dict[str, Any]:
         if (FIELDS[name].metadata["learning"] and name != "seed")
         or FIELDS[name].metadata["group"] == EVALUATION
         or name == "total_environment_frames"
-        or (name in _SHAPE_RESULTS and name in given.given())
+        or (name in SHAPE_RESULTS and name in given.given())
         or (name, value) == ("keep", "state")  # A finished run cannot produce its states later.
     }
-
-
-def _digest(settings: Mapping[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:12]

@@ -178,10 +178,10 @@ class _Stage:
             sizes = {key: costs.kept_bytes(plan).state for key, plan in plans.items()}
             size = tqdm.format_sizeof(sum(sizes[id(job.plan)] for job in keeping), "B")
             print(f"The kept states take roughly {size} more.")
-        if older := sum(job.folder.is_of_other_source(job.plan.method_sources) for job in own):
+        if older := sum(job.folder.is_of_other_source() for job in own):
             _log.warning(
-                "The source has changed since %d of the runs were trained, and they are used as "
-                "they are. For runs of today's source alone, choose another --logdir.",
+                "This package's source has changed since %d of the runs were trained, and they "
+                "are used as they are. For runs of today's source alone, choose another --logdir.",
                 older,
             )
 

@@ -8,9 +8,10 @@ from scalable_agent_v2.errors import ConfigError
 from scalable_agent_v2.report.collect import collect
 from scalable_agent_v2.resolve.conflicts import refuse_other_agents_flags
 from scalable_agent_v2.resolve.experiment import start_tensorflow, stored_policy
-from scalable_agent_v2.resolve.names import default_logdir, tidy_names
+from scalable_agent_v2.resolve.identity import default_logdir
+from scalable_agent_v2.resolve.names import tidy_names
 from scalable_agent_v2.resolve.resuming import differences
-from scalable_agent_v2.settings.config import Config
+from scalable_agent_v2.settings.config import SHAPE_RESULTS, Config
 from scalable_agent_v2.storage import points
 from scalable_agent_v2.storage.folder import MANIFEST, RunFolder
 from scalable_agent_v2.structs import Policy
@@ -58,7 +59,8 @@ def _find_run(given: Config) -> RunFolder:
         (folder := RunFolder(Path(given.logdir))).read_document()
         return folder
     given = tidy_names(given)
-    for named in (given, given.changed(evaluation_policy=None)):
+    of_training = given.changed(**dict.fromkeys(SHAPE_RESULTS))  # These may be meant for the test.
+    for named in (x for y in (given, of_training) for x in (y, y.changed(evaluation_policy=None))):
         if (folder := RunFolder(Path(default_logdir(named)))).has_run():
             return folder
     given = given.changed(evaluation_policy=None)

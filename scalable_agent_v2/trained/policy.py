@@ -8,7 +8,6 @@ import numpy as np
 
 from scalable_agent_v2.environments import encoding
 from scalable_agent_v2.environments.spaces import SharedSpec
-from scalable_agent_v2.environments.tasks import reward_scale_of
 from scalable_agent_v2.errors import ConfigError, suggest
 from scalable_agent_v2.settings.config import Config
 from scalable_agent_v2.storage.folder import RunFolder
@@ -56,7 +55,7 @@ class TrainedPolicy:
 
         self.task, self._spec, self._network = task, spec, network
         self._decode = encoding.ActionDecoder(spec.tasks[task].actions)
-        self._reward_scale = reward_scale_of(spec.tasks[task].definition or task)
+        self._reward_scale = spec.tasks[task].reward_scale
         self._random = np.random.default_rng(seed)
         self._inputs = encoding.empty_inputs(spec, 2)  # oneDNN is far slower on one image.
         self.reset()

@@ -12,7 +12,6 @@ import tensorflow as tf
 
 from scalable_agent_v2.environments import encoding
 from scalable_agent_v2.environments.spaces import Actions, Input, Leaf, SharedSpec
-from scalable_agent_v2.environments.tasks import reward_scale_of
 from scalable_agent_v2.environments.workers.graph import with_rows
 from scalable_agent_v2.errors import RunError
 from scalable_agent_v2.networks import fused
@@ -65,10 +64,8 @@ def _acting_function(policy: Policy, spec: SharedSpec, task: str) -> Any:
                 if own.mask == "observation"
                 else given.get("action_mask")
             )
-            inputs += (_encode_mask(mask, tf.shape(no)[0], own.actions, spec.actions),)
-        reward = given.get("reward", tf.cast(no, tf.float32)) * reward_scale_of(
-            own.definition or task
-        )
+            inputs += (_encode_mask(mask, tf.shape(no)[0], own.actions, spec),)
+        reward = given.get("reward", tf.cast(no, tf.float32)) * own.reward_scale
         step = StepOutput(reward, no, given.get("is_first", no), no, inputs)
         seed = tf.random.uniform([2], 0, 2**30, tf.int32)
         output, state = policy.act(step, given.get("state", ()), seed)
@@ -81,11 +78,12 @@ def _acting_function(policy: Policy, spec: SharedSpec, task: str) -> Any:
     return tf.function(act, list(signature.values()), autograph=False)
 
 
-def _encode_mask(mask: Any, size: tf.Tensor, own: Actions, shared: Actions) -> tf.Tensor:
+def _encode_mask(mask: Any, size: tf.Tensor, own: Actions, spec: SharedSpec) -> tf.Tensor:
     parts = [tf.ones([size, sum(own.counts)])] if mask is None else tf.nest.flatten(mask)
     flat = [tf.reshape(tf.cast(part, tf.uint8), [size, -1]) for part in parts]
-    columns = encoding.mask_columns(own, shared) % (sum(own.counts) + 1)
-    return tf.gather(tf.concat([*flat, tf.ones([size, 1], tf.uint8)], axis=1), columns, axis=1)
+    columns = encoding.mask_columns(own, spec.actions, spec.wraps_actions) % (sum(own.counts) + 2)
+    appended = tf.zeros([size, 1], tf.uint8), tf.ones([size, 1], tf.uint8)
+    return tf.gather(tf.concat([*flat, *appended], axis=1), columns, axis=1)
 
 
 def _observation_signature(leaves: Sequence[Leaf], depth: int) -> Any:
@@ -110,6 +108,9 @@ def _encode(raw: tf.Tensor, leaf: Leaf, shared: Input) -> tf.Tensor:
         values -= leaf.start
     elif shared.scale != leaf.input.scale:
         values /= leaf.input.scale
+    if leaf.factors:
+        factors, shifts = np.array(leaf.factors), np.array(leaf.shifts)
+        values = tf.cast(tf.cast(values, tf.float64) * factors + shifts, shared.dtype)
     padding = [[0, 0]] * len(shared.shape) + [[0, shared.shape[-1] - values.shape[-1]]]
     return tf.pad(values, padding)
 

@@ -15,6 +15,7 @@ from scalable_agent_v2.backend.tracing import trace
 from scalable_agent_v2.learning.blame import blame_method
 from scalable_agent_v2.learning.learner import ROW_PRIORITIES, Learner
 from scalable_agent_v2.learning.repeat import repeat_updates
+from scalable_agent_v2.methods.loading import has_users_method
 from scalable_agent_v2.networks.policy import PolicyNetwork
 from scalable_agent_v2.plan import Plan
 from scalable_agent_v2.replay.codec import UnrollCodec
@@ -143,7 +144,7 @@ class RoundTrainer(Trainer):
         # A user's method may hold an op that XLA lacks.
         is_dense = not self.plan.spec.kinds & {"image", "text"} and self.plan.network.torso == "mlp"
         loop = functools.partial(repeat_updates, self.learner, inputs, rate, self._most_updates)
-        compiles = is_dense and self._most_updates > 1 and not self.plan.method_sources
+        compiles = is_dense and self._most_updates > 1 and not has_users_method(self.plan.methods)
         return self.learner.verified(*(devices.compiled(loop) if compiles else loop)(count))
 
 

@@ -92,7 +92,7 @@ def test_l2_inits_default_does_not_ruin_cartpole(agent):
 
 @pytest.mark.parametrize(
     "agent, method",
-    [("dqn", "packnet"), ("td3", "clear,ewc")]
+    [("dqn", "packnet"), pytest.param("td3", "clear,ewc", marks=slow)]
     + [
         pytest.param(agent, name, marks=slow)
         for agent in ("dqn", "td3")
@@ -115,10 +115,10 @@ def test_an_off_policy_agent_takes_a_method(agent, method):
 @slow
 @pytest.mark.parametrize("method", ["none", "clear", "packnet"])
 def test_dqn_keeps_with_a_method_what_it_forgets_without(method):
-    settings = {"agent": "dqn", "warmup_frames": 100, "replay_capacity_frames": 300, "n_step": 1}
+    """The buffer holds one round. In a larger one, DQN would see both tasks and fit them."""
+    settings = {"agent": "dqn", "warmup_frames": 100, "replay_capacity_frames": 64, "n_step": 1}
     settings |= {"frames_per_task": 4000, "exploration_frames": 1000, "final_epsilon": 0.3}
-    settings |= {"hidden_size": 16, "activation": "tanh", "normalize_observations": False}
-    tasks = world("Signpost(sign=1,answer=1)"), world("Signpost(sign=1.3)")
+    tasks = world("Match"), world("Match(variant=1)")
     first, second = run(None, 8000, tasks=tasks, method=method, **settings).values()
     assert second["final_return"] > 0.9
     assert first["final_return"] < 0.6 if method == "none" else first["final_return"] > 0.9

@@ -82,6 +82,7 @@ def test_every_agent_keeps_one(agent, task):
     settings = {"warmup_frames": 100} if agent != "ppo" else {"epochs": 2}
     run(task, 300, agent=agent, policy_average=0.01, evaluations_per_phase=0, **settings)
     policy, average = (group(weights(), name) for name in ("policy", "average"))
+    policy = {name: x for name, x in policy.items() if "statistics/" not in name}
     assert policy.keys() == average.keys() and weights()["average_updates/count"] > 10
     assert all(0 < np.abs(policy[name] - average[name]).max() < 0.1 for name in policy)
 

@@ -76,6 +76,7 @@ def slurm(hosts, monkeypatch):
 def test_a_job_saves_and_goes_on_when_it_is_pre_empted_or_out_of_time(slurm, nodes):
     flags = "--level_name=tests.worlds:Match", "--method=anchor", "--logdir=run"
     flags += "--total_environment_frames=1e8", "--checkpoint_seconds=1000"
+    flags += ("--strategy=multi_worker",) * (nodes > 1)
     script = ROOT / "deploy" / "train.sbatch"
     job = slurm("sbatch", "--parsable", f"--nodes={nodes}", "--output=job.log", script, *flags)
     interruptions = [

@@ -3,6 +3,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ import dynamic_batching
 from dynamic_batching import batch_fn_with_options
 from dynamic_batching.library import load_ops
 from scalable_agent_v2.backend.tracing import one_thread
+from tests.helpers import finished
 
 
 def with_batch_size(x):
@@ -116,3 +118,14 @@ def test_a_call_sees_the_variables_as_they_are_when_it_comes(in_turn):
             weight.assign(value)
             assert add(tf.zeros(1)).numpy() == [value]
             time.sleep(0.02)  # The server is now waiting for the next call.
+
+
+def test_closing_logs_no_error_when_tensorflow_shows_them_all():
+    program = """
+import tensorflow as tf, dynamic_batching
+with dynamic_batching.batch_fn(lambda x: x + 1) as function:
+    print(function(tf.ones([1])))
+"""
+    Path("program.py").write_text(program)
+    output = finished(program="program.py", TF_CPP_MIN_LOG_LEVEL="0")
+    assert "[2.]" in output and "CANCELLED" not in output

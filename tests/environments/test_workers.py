@@ -32,9 +32,9 @@ def worker():
 def test_a_run_makes_each_environment_once_and_pads_with_none():
     settings = {"num_actors": 1, "environments_per_actor": 3, "batch_size": 3, "unroll_length": 2}
     settings |= {"evaluation_episodes": 1, "test_num_episodes": 1, "frames_per_task": 12}
-    run(None, 120, tasks=noted(2), **settings)
+    run(None, 120, tasks=noted(2), rescale_tasks=False, **settings)
     assert len(rows("evaluation")) == 22
-    assert len(made()) == 2 * (1 + 3 + 1)  # For the first look, the actor and the evaluator.
+    assert len(made()) == 2 * (2 + 3 + 1)  # For the first look, the actor and the evaluator.
 
 
 def test_a_thousand_switches_and_evaluations_leave_memory_and_files_flat(worker):

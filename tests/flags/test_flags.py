@@ -12,8 +12,9 @@ from flags.help import help_text
 from flags.main import exit_status
 from scalable_agent_v2 import Config
 from scalable_agent_v2.errors import ConfigError
+from scalable_agent_v2.resolve.identity import default_logdir
 from scalable_agent_v2.resolve.names import tidy_names
-from scalable_agent_v2.resolve.plans import default_logdir, resolve
+from scalable_agent_v2.resolve.plans import resolve
 from scalable_agent_v2.settings.config import FIELDS
 from tests.helpers import ROOT
 
@@ -115,13 +116,13 @@ def test_wrong_use_exits_with_2_and_advice_and_writes_nothing(flags, advice, cap
     assert not list(Path().iterdir())
 
 
-def test_the_folder_follows_the_learning_flags_alone():
+def test_the_folder_follows_the_flags_that_shape_the_result():
     def folder(*flags):
         return default_logdir(tidy_names(parse(flags)[1]))
 
     plain = folder("--level_name=sequential")
     assert plain.startswith("runs/impala-sequential-1-")
-    assert plain == folder("--level_name=Sequential", "--num_actors=7")
+    assert plain == folder("--level_name=Sequential", "--checkpoint_seconds=7")
     assert plain != folder("--level_name=sequential", "--method=none")
 
 

@@ -37,7 +37,8 @@ def on_the_shortcut(method, seed, **settings):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "method",
-    ["ewc", "ewc_per_task", "mas", "progress_and_compress"],
+    # EWC's default cost is for the batches of MinAtar, which are five times as large.
+    ["ewc(cost=0.0008)", "ewc_per_task", "mas", "progress_and_compress"],
 )
 def test_a_method_keeps_that_task_and_learns_the_next(method):
     """A seed whose network happens to answer the second task already says nothing."""
@@ -85,6 +86,7 @@ def test_a_teacher_keeps_it_too():
     assert min(final_returns("clear(policy_cloning_cost=0.03),teacher(tau=0.02)", 1)) > 0.65
 
 
+@pytest.mark.slow
 def test_anchor_keeps_it_and_finds_as_much_absent_as_the_replay_holds_of_it():
     """Over seeds the first task ends at 0.8 to 0.95, and without cloning at 0.2 to 0.4."""
     method = "anchor(teacher_tau=0.02)"

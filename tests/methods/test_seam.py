@@ -171,7 +171,7 @@ def test_a_run_outlives_its_methods_module_and_notices_an_edit(monkeypatch, caps
     ]:
         rewrite(edited)
         assert exit_status(more) == 2 and advice in capsys.readouterr().err
-    assert "source has changed" in caplog.text
+    assert "have changed: method mine:PullToStart" in caplog.text
     rewrite("")
     Path("mine.py").unlink()
     assert exit_status(more) == 2

@@ -7,6 +7,7 @@ from numpy.testing import assert_array_equal
 
 from scalable_agent_v2.environments.spaces import Input
 from scalable_agent_v2.networks import fused, layers
+from scalable_agent_v2.networks.statistics import ObservationStatistics
 from scalable_agent_v2.settings.parts import NetworkSettings
 from tests.pinned import assign_noise
 
@@ -54,7 +55,7 @@ def test_features_and_two_derivatives_are_the_keras_models(case, layer_norm, pre
     settings = {"activation": "leaky_relu", "pixel_std": 0.5 if image.scale > 1 else 1} | settings
     settings = {"hidden_size": 128, "hidden_layers": 1} | settings | {"layer_norm": layer_norm}
     encoder, exact = (
-        layers.Encoder([image], NetworkSettings(precision=x, **settings))
+        layers.Encoder([image], NetworkSettings(precision=x, **settings), ObservationStatistics([]))
         for x in (precision, "float32")
     )
     for each in (encoder, exact):

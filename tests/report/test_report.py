@@ -15,7 +15,7 @@ import pytest
 from flags.main import exit_status
 from scalable_agent_v2 import load_results
 from scalable_agent_v2.errors import ConfigError
-from scalable_agent_v2.report import canvas, figures, tables, words, write_report
+from scalable_agent_v2.report import canvas, conditions, figures, tables, words, write_report
 from scalable_agent_v2.report.collect import collect
 from scalable_agent_v2.report.results import Results
 from tests.helpers import ROOT
@@ -100,6 +100,20 @@ def test_the_matrix_and_its_figure_hold_the_logged_numbers_and_no_others(tmp_pat
     ).figure.axes
     shown = [text.get_text() for text in axes.texts]
     assert shown == ["459", "277", "", "11", "1", "300", "", "7"]
+
+
+def test_the_average_shows_the_boundaries_and_a_score_stands_beside_its_costs(tmp_path):
+    folder = write_run(tmp_path / "run", {"a": [0, 4, 2, 4], "b": [0, 0, 8, 8]})
+    (folder / "replay.sqlite").write_bytes(bytes(300_000))
+    results = Results(collect(folder))
+    (axes,) = next(figures.drawings(results)).figure.axes
+    assert [x[0] for x in (line.get_xdata() for line in axes.lines) if x[0] == x[-1]] == [100, 200]
+    header, row = conditions.method_table(results.collection, *tables.scores(results))
+    cells = dict(zip(header, row, strict=True))
+    assert (cells["performance"], cells["MB of replay"]) == (
+        "1.00",
+        "0.3",
+    ) and "parameters" in cells
 
 
 def test_an_evaluation_before_the_end_is_marked_with_its_frame(tmp_path):

@@ -250,7 +250,8 @@ def test_a_damaged_log_names_its_line(stored):
 def test_a_faulty_environment_is_named_after_a_save(fault, agent, cause):
     with pytest.raises(TaskError, match=f"Faulty.* failed in actor 0: .*{cause}"):
         settings = {"num_actors": 1} if agent == "impala" else {}
-        settings["normalize_observations"] = False  # Or the fault would come before training.
+        # Or the fault would come before training, in random play.
+        settings |= {"normalize_observations": False, "rescale_tasks": False}
         run(f"Faulty(fault={fault})", 10**6, agent=agent, evaluations_per_phase=0, **settings)
     assert saved_frames() > 0
 
@@ -299,6 +300,7 @@ def test_a_gradient_that_is_not_finite_reaches_no_checkpoint(agent):
         logdir="run",
         checkpoint_seconds=1e-3,
         evaluations_per_phase=0,
+        rescale_tasks=False,
         **settings,
     )
     with pytest.raises(RunError, match="not finite"):

@@ -39,6 +39,6 @@ def test_stored_settings_keep_their_loss_terms(flags):
 
 
 def test_paper_clear_is_still_that_releases_learner_and_method():
-    today = resolve(parse(["--flagfile=paper_clear"])[1]).config
+    today = resolve(parse(["--flagfile=paper_clear", "--reward_clipping=abs_one"])[1]).config
     assert not differences(today, stored_config(CASES["--flagfile=paper_clear"]))
     assert differences(resolve(Config(level_name="sequential")).config, today)

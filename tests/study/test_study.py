@@ -87,7 +87,7 @@ def test_studies_share_equal_runs_and_take_flags_from_beside_them():
 def test_runs_from_before_an_edit_are_not_reused_in_silence(monkeypatch, caplog):
     job = jobs("a2c")[0]
     job.folder.path.mkdir(parents=True)
-    job.folder.write_config(job.plan.record, job.plan.spec, {})
+    job.folder.write_config(job.plan.record, job.plan.spec)
     run_study("a2c", Config(), seeds=1, dry_run=True)
     assert not caplog.text
     monkeypatch.setattr("scalable_agent_v2.storage.folder._source_digest", lambda: "edited")

@@ -7,7 +7,9 @@ from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import load_env_creator
+from gymnasium.vector import SyncVectorEnv
 
+from scalable_agent_v2.environments.lives import with_whole_games
 from scalable_agent_v2.environments.tasks import EnvironmentOptions, Task
 from scalable_agent_v2.environments.wrappers import repeat_actions, with_raw_rewards
 from scalable_agent_v2.errors import ConfigError
@@ -29,6 +31,8 @@ def make(task: Task, options: EnvironmentOptions, render: bool = False, size: in
     if isinstance(environment, gymnasium.vector.VectorEnv):
         if options.num_action_repeats > 1:
             raise ConfigError("a vector environment cannot repeat actions; --num_action_repeats=1.")
+        if isinstance(inner := environment.unwrapped, SyncVectorEnv) and not options.former_rules:
+            inner.envs[:] = map(with_whole_games, inner.envs)
         return environment
     if "tf_agents" in sys.modules and not isinstance(environment, gymnasium.Env):
         from scalable_agent_v2.environments.engines.tf_agents import FromPyEnvironment
@@ -36,6 +40,7 @@ def make(task: Task, options: EnvironmentOptions, render: bool = False, size: in
         environment = FromPyEnvironment(environment)
     if not isinstance(environment, gymnasium.Env):
         raise TypeError(f"Got a {type(environment).__name__}, which is not a gymnasium.Env.")
+    environment = environment if options.former_rules else with_whole_games(environment)
     return repeat_actions(with_raw_rewards(environment), options.num_action_repeats)
 
 

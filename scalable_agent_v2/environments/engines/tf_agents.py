@@ -15,18 +15,18 @@ class FromPyEnvironment(gymnasium.Env[Any, Any]):
     def __init__(self, environment: Any) -> None:
         if not hasattr(environment, "time_step_spec") or environment.batched:
             raise TypeError("Give a gymnasium.Env, or a PyEnvironment that is not batched.")
-        self._environment = environment
+        self.py_environment = environment
         self.observation_space = _space(environment.observation_spec(), is_action=False)
         self.action_space = _space(environment.action_spec(), is_action=True)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         if seed is not None:
             with contextlib.suppress(NotImplementedError):  # Seeding is optional there.
-                self._environment.seed(seed)
-        return self._environment.reset().observation, {}
+                self.py_environment.seed(seed)
+        return self.py_environment.reset().observation, {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        step = self._environment.step(np.asarray(action, self._environment.action_spec().dtype))
+        step = self.py_environment.step(np.asarray(action, self.py_environment.action_spec().dtype))
         is_last, goes_on = bool(step.is_last()), bool(step.discount > 0)
         return (
             step.observation,
@@ -37,10 +37,10 @@ class FromPyEnvironment(gymnasium.Env[Any, Any]):
         )
 
     def render(self) -> Any:
-        return self._environment.render("rgb_array")
+        return self.py_environment.render("rgb_array")
 
     def close(self) -> None:
-        self._environment.close()
+        self.py_environment.close()
 
 
 def _space(spec: Any, *, is_action: bool) -> spaces.Space[Any]:

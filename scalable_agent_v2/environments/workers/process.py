@@ -27,7 +27,8 @@ from scalable_agent_v2.environments import scratch, spaces
 from scalable_agent_v2.environments.batches import Batch, make_batch
 from scalable_agent_v2.environments.encoding import ActionDecoder, encode_observations
 from scalable_agent_v2.environments.episodes import EpisodeInfos
-from scalable_agent_v2.environments.tasks import EnvironmentOptions, Task, reward_scale_of
+from scalable_agent_v2.environments.lives import GOES_ON
+from scalable_agent_v2.environments.tasks import EnvironmentOptions, Task
 from scalable_agent_v2.environments.validation import validate
 from scalable_agent_v2.environments.wrappers import BONUS
 from scalable_agent_v2.errors import ConfigError
@@ -116,7 +117,7 @@ class HostedEnvironments:
 
     def step(self) -> list[Episode]:
         """Takes the actions in shared memory, and returns the episodes that they ended."""
-        step, rewards = self._step, self._rewards
+        step, rewards, lost_a_life = self._step, self._rewards, []
         self._frames += self._options.num_action_repeats * ~step.is_last
         for name, rows, batch, decode, reward_scale, inputs in self._groups:
             if not any(episodes_left := self._episodes_left[rows]):
@@ -133,10 +134,14 @@ class HostedEnvironments:
                 self._infos.note(rows.start + row, info)
                 if BONUS in info:
                     step.reward[rows.start + row] += info[BONUS] * reward_scale
+                if info.get(GOES_ON):
+                    lost_a_life.append(rows.start + row)
             if not np.isfinite(step.reward[rows]).all():
                 raise ValueError("A reward is NaN or infinite.")
         self._returns += rewards
         ended = step.terminated | step.is_last
+        if lost_a_life:
+            ended[lost_a_life] = False
         over = ended | (self._frames >= self._work.max_episode_frames)
         rows_over = [row for row in over.nonzero()[0].tolist() if self._episodes_left[row]]
         return [self._finish_episode(row, capped=not ended[row]) for row in rows_over]
@@ -154,8 +159,8 @@ class HostedEnvironments:
         batch = self._kept.get((task.name, None)) or self._kept.get((task.name, size))
         batch = batch or make_batch(task, self._options, size, self._work.render)
         self._kept[task.name, batch.size], batch.frame = batch, self._work.frame
-        decode = ActionDecoder(self._spec.tasks[task.name].actions)
-        reward_scale = reward_scale_of(task.definition or task.name)
+        own = self._spec.tasks[task.name]
+        decode, reward_scale = ActionDecoder(own.actions), own.reward_scale
         inputs = [array[rows] for array in self._step.observation]
         self._groups.append(_Group(task.name, rows, batch, decode, reward_scale, inputs))
         observations = batch.reset(self._random.integers(2**31 - 1, size=size).tolist())

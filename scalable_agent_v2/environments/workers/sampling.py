@@ -1,8 +1,9 @@
-"""Plays at random before a new run, to measure its observations."""
+"""Plays at random before a new run, to measure its observations and rewards."""
 
 import functools
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,40 +14,46 @@ from scalable_agent_v2.environments.workers.handle import Worker
 from scalable_agent_v2.environments.workers.process import Assignment
 
 # Short rounds, so that what is drawn once an episode is seen many times.
-STARTS, STEPS, MOST_COPIES = 32, 64, 4
+ROUND_STEPS, MOST_COPIES = 64, 4
 _SAMPLING_STREAM = 2**31 + 3
 
 
-def measured(
+class Samples(NamedTuple):
+    inputs: list[np.ndarray | None]  # [N, size] for each input that can be normalised.
+    largest_reward: float
+
+
+def random_play(
     worker: Worker,
     spec: SharedSpec,
     options: EnvironmentOptions,
     tasks: Sequence[Task],
     *,
+    steps: int,
     copies: int,
     seed: int,
-    of_all: bool = False,
-) -> SharedSpec:
-    """Returns the spec with the statistics of these tasks, pooled."""
+) -> Samples:
+    """Shares the steps among the tasks, and pools their samples."""
     random = np.random.default_rng([seed, _SAMPLING_STREAM])
     copies = min(copies, MOST_COPIES)
-    rounds = math.ceil(STARTS / copies / len(tasks))
+    rounds = math.ceil(steps / ROUND_STEPS / copies / len(tasks))
     wanted = [normalization.is_normalizable(each) for each in spec.inputs]
     samples: list[list[np.ndarray]] = [[] for _ in wanted]
+    rewards: list[np.ndarray] = []
 
     def play(task: Task, number: int) -> None:
         worker.reset(spec, options, Assignment([task] * copies, [seed, _SAMPLING_STREAM, number]))
-        for _ in range(STEPS):
+        for _ in range(ROUND_STEPS):
             for own, values, is_wanted in zip(
                 samples, worker.output.observation, wanted, strict=True
             ):
                 own += [values.copy()] if is_wanted else []
             worker.step(_random_actions(spec, worker.output.observation[-1], random))
+            rewards.append(np.abs(worker.output.reward))
 
     for number, task in enumerate(x for x in tasks for _ in range(rounds)):
         worker.surviving(functools.partial(play, task, number))
-    pooled = [np.concatenate(x) if x else None for x in samples]
-    return normalization.with_statistics(spec, pooled, of_all=of_all)
+    return Samples([np.concatenate(x) if x else None for x in samples], float(np.max(rewards)))
 
 
 def _random_actions(

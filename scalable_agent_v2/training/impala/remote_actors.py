@@ -1,5 +1,6 @@
 """The learner's side of actor-only hosts: a gRPC server that stands in for `Actors`."""
 
+import contextlib
 import dataclasses
 import hmac
 import logging
@@ -15,7 +16,7 @@ import grpc
 import numpy as np
 import zstandard
 
-from scalable_agent_v2.cluster import messages
+from scalable_agent_v2.cluster import credentials, messages
 from scalable_agent_v2.errors import ConfigError, Stopped
 from scalable_agent_v2.plan import Plan
 from scalable_agent_v2.structs import SUCCESS, Episode, Unrolls
@@ -35,7 +36,9 @@ class RemoteActors:
             raise ConfigError("Actor hosts cannot get Python functions. Name the tasks module:Id.")
         self._plan, self._acting, self._stop = plan, acting, stop
         self._address = cluster.learner_address
-        self._token = messages.token_for(self._address)
+        files = credentials.token_files(self._address, plan.folder.path)
+        self._token = credentials.given_token() or credentials.new_token()
+        self._resources = contextlib.ExitStack()
         self._shape = plan.acting.environments_per_actor, acting.codec.row_bytes
         self._queue: queue.Queue[Delivery] = queue.Queue(
             max(cluster.batch_size // self._shape[0], 1)
@@ -57,17 +60,18 @@ class RemoteActors:
         self._server.add_generic_rpc_handlers(
             [grpc.method_handlers_generic_handler(messages.SERVICE, handler)]
         )
+        pair: tuple[bytes, ...] = credentials.key_pair(self._token)
+        if cluster.tls_key:
+            pair = tuple(map(credentials.read_pem, (cluster.tls_key, cluster.tls_certificate)))
         try:
-            if cluster.tls_key:
-                pair = tuple(map(messages.read_pem, (cluster.tls_key, cluster.tls_certificate)))
-                self._server.add_secure_port(self._address, grpc.ssl_server_credentials([pair]))
-            else:
-                self._server.add_insecure_port(self._address)
+            self._server.add_secure_port(self._address, grpc.ssl_server_credentials([pair]))
         except RuntimeError:
             raise ConfigError(
                 f"Cannot listen on {self._address}. Check that it is this host's and free, and "
                 "that any TLS key fits its certificate."
             ) from None
+        if not credentials.given_token():  # Only now, since another learner may hold the port.
+            self._resources.enter_context(credentials.published(self._token, files))
 
     def deliveries(self, start_frame: int) -> Iterator[Delivery]:
         self._frame = start_frame
@@ -93,11 +97,12 @@ class RemoteActors:
     def close(self) -> None:
         self._server.stop(grace=0.5).wait()
         self._pool.shutdown()
+        self._resources.close()
 
     def _exchange(self, request: bytes, context: Any) -> bytes:
         metadata = dict(context.invocation_metadata())
         if not hmac.compare_digest(metadata.get("token-bin", b""), self._token):
-            context.abort(grpc.StatusCode.UNAUTHENTICATED, f"{messages.TOKEN_VARIABLE} differs.")
+            context.abort(grpc.StatusCode.UNAUTHENTICATED, "Its token differs.")
         if metadata.get("version") != messages.VERSION:
             context.abort(
                 grpc.StatusCode.FAILED_PRECONDITION, f"It runs version {messages.VERSION}."
