@@ -70,11 +70,13 @@ WORKLOADS = {
 for agent, settings in AGENTS.items():
     WORKLOADS[agent] = Workload(settings)
     WORKLOADS[f"{agent}-peer"] = Workload(settings, "stable_baselines3")
+COMPILED = AGENTS["PPO"] | {"level_name": "gymnax/CartPole-v1", "total_environment_frames": 10**6}
+WORKLOADS |= {"PPO-gymnax": Workload(COMPILED), "PPO-gymnax-peer": Workload(COMPILED, "rejax")}
 USUAL = [name for name in WORKLOADS if "bfloat16" not in name or has_bfloat16()]
 for size in (64, 128, 256, 512, 1024, 2048):
     WORKLOADS[f"MinAtar-peer-{size}"] = Workload(breakout(size), "sample_factory")
 RATIOS = [
-    *((name, f"{name}-peer") for name in ("default", "Pong", "MinAtar", *AGENTS)),
+    *((name, f"{name}-peer") for name in ("default", "Pong", "MinAtar", *AGENTS, "PPO-gymnax")),
     ("Pong-bfloat16", "Pong-peer"),
     ("burn", "burn-1-core"),
 ]

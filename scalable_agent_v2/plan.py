@@ -13,6 +13,7 @@ from scalable_agent_v2.environments.spaces import SharedSpec
 from scalable_agent_v2.environments.tasks import EnvironmentOptions, Task
 from scalable_agent_v2.methods import Method, Replay
 from scalable_agent_v2.methods.extension import MakeExtension
+from scalable_agent_v2.methods.loading import has_users_method
 from scalable_agent_v2.settings import parts
 from scalable_agent_v2.settings.schedules import Schedule
 from scalable_agent_v2.storage.folder import RunFolder
@@ -59,6 +60,14 @@ class Plan:
     @functools.cached_property
     def task_places(self) -> dict[str, int]:
         return {name: place for place, name in enumerate(self.tasks)}
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether XLA should compile whole loops. A small dense network is bound by the number of
+        its ops, which XLA fuses. A user's method may hold an op that XLA lacks.
+        """
+        has_vectors_alone = not self.spec.kinds & {"image", "text"} and self.network.torso == "mlp"
+        return has_vectors_alone and not has_users_method(self.methods)
 
     @property
     def replay(self) -> Replay | None:

@@ -12,10 +12,11 @@ from pathlib import Path
 import platformdirs
 
 _HOME = platformdirs.user_cache_path("scalable-agent-peers")
-_TORCH = "torch==2.13.0"  # Installed first, or a peer would pick another.
-_PACKAGES = {
-    "sample_factory": ["sample-factory==2.1.1", "envpool==1.2.5", "minatar"],
-    "stable_baselines3": ["stable-baselines3", "gymnasium[classic-control]"],
+_TORCH = ["torch==2.13.0"]  # Installed first, or a peer would pick another.
+_INSTALLS = {
+    "sample_factory": [_TORCH, ["sample-factory==2.1.1", "envpool==1.2.5", "minatar"]],
+    "stable_baselines3": [_TORCH, ["stable-baselines3", "gymnasium[classic-control]"]],
+    "rejax": [["rejax==0.1.3", "gymnax==0.0.9"]],
 }
 _VARIABLES = {  # Their fastest set-up on two cores. We raise the same thresholds for ourselves.
     "MALLOC_MMAP_THRESHOLD_": str(2**30),
@@ -30,7 +31,7 @@ def steps_per_second(peer: str, settings: dict[str, object]) -> float:
     script = Path(__file__).with_name(f"run_{peer}.py")
     with tempfile.TemporaryDirectory() as folder:
         (file := Path(folder, "settings.json")).write_text(json.dumps(settings))
-        command = [_python_with(peer, [_TORCH], _PACKAGES[peer]), script, file]
+        command = [_python_with(peer, *_INSTALLS[peer]), script, file]
         subprocess.run(
             command, check=True, cwd=folder, env=os.environ | _VARIABLES, stdout=sys.stderr
         )

@@ -2,7 +2,7 @@
 
 import dataclasses
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -75,7 +75,16 @@ class Player:
         first, seed = self._environments.current(0), stateless_seed(acting.seed, frame)
         with tf.device(devices.HOST):
             unrolls, self._state = self._unroll(first, self._state, seed, np.float32(frame))
-        episodes = self._environments.collect(0)
-        frames = int((~unrolls.env_outputs.is_last.numpy()[:-1]).sum()) * acting.num_action_repeats
-        places = np.array([plan.task_places[name] for name in tasks])
-        return Played(unrolls, places, has_restarted, frames, episodes)
+        return played(plan, unrolls, tasks, has_restarted, self._environments.collect(0))
+
+
+def played(
+    plan: Plan,
+    unrolls: ActorOutput,
+    tasks: Sequence[str],
+    has_restarted: bool,
+    ended: list[Episode],
+) -> Played:
+    steps = int((~unrolls.env_outputs.is_last.numpy()[:-1]).sum())
+    places = np.array([plan.task_places[name] for name in tasks])
+    return Played(unrolls, places, has_restarted, steps * plan.acting.num_action_repeats, ended)

@@ -174,7 +174,7 @@ class VectorBatch(Batch):
             rows: Any = observations[0]
         else:
             space = self.observation_space
-            rows = [_row_of(space, each, row) for each in observations for row in range(copies)]
+            rows = [row_of(space, each, row) for each in observations for row in range(copies)]
         return rows[:size], {row: info for row, info in said.items() if row < size}
 
     def _tell_clock(self) -> None:
@@ -182,11 +182,11 @@ class VectorBatch(Batch):
             tell(self.frame)
 
 
-def _row_of(space: Any, batched: Any, row: int) -> Any:
+def row_of(space: Any, batched: Any, row: int) -> Any:
     if isinstance(space, spaces.Dict):
-        return {key: _row_of(part, batched[key], row) for key, part in space.items()}
+        return {key: row_of(part, batched[key], row) for key, part in space.items()}
     if isinstance(space, spaces.Tuple):
-        return tuple(_row_of(x, own, row) for x, own in zip(space, batched, strict=True))
+        return tuple(row_of(x, own, row) for x, own in zip(space, batched, strict=True))
     return batched[row]
 
 

@@ -28,6 +28,7 @@ ALL_PROCGEN_LEVELS = "_test"  # Ends the name of a game that draws from all leve
 
 SUITES = {
     "minatar": ("minatar/freeway", "minatar/breakout", "minatar/space_invaders"),
+    "gymnax": tuple(f"gymnax/{x}-MinAtar" for x in ("Freeway", "Breakout", "SpaceInvaders")),
     "doom": tuple(f"doom/{scenario}" for scenario in DOOM_SCENARIOS),
     "atari": tuple(f"atari/{game}" for game in _CLEAR_ATARI_GAMES),
     "minigrid": (
@@ -56,6 +57,7 @@ class Engine(NamedTuple):
 
 ENGINES = {  # By family.
     "minatar": Engine("minatar", "minatar", evaluated_together=5),
+    "gymnax": Engine("gymnax", "gymnax", evaluated_together=5),
     "doom": Engine("vizdoom", "doom", most_evaluated=4),
     "atari": Engine("ale_py", "atari", most_evaluated=8, evaluated_together=6),
     "minigrid": Engine("minigrid", "minigrid"),

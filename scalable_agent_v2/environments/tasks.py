@@ -54,6 +54,12 @@ class Task:
         return importlib.import_module(f"scalable_agent_v2.environments.engines.{self.family}")
 
     @property
+    def suite(self) -> str:
+        """Whose presets it takes."""
+        is_minatar = self.family == "gymnax" and self.level.lower().endswith("-minatar")
+        return "minatar" if is_minatar else self.family
+
+    @property
     def drifts(self) -> bool:
         return any(isinstance(value, Range) for value in self.kwargs.values())
 
@@ -118,7 +124,7 @@ def _identify(typed: str) -> tuple[str, str, str]:
     prefix, _, level = (part.strip() for part in typed.partition("/"))
     family = prefix.lower()
     gym_ids = {name.lower(): name for name in gymnasium.registry}
-    if ":" in typed:
+    if ":" in typed and family != "gymnax":
         return typed, "gym", typed
     if family == "minatar" and re.search(r"-v\d$", level, flags=re.IGNORECASE):
         return typed, "gym", f"scalable_agent_v2.environments.engines.minatar_ids:MinAtar/{level}"
@@ -158,7 +164,7 @@ def _tidy_level(family: str, level: str) -> str:
     if family == "minihack":
         level = re.sub(r"^minihack-|-v0$", "", level, flags=re.IGNORECASE)
         return suites.MINIHACK_LEVELS.get(level.lower(), level)
-    if family in ("minigrid", "dmlab", "envpool"):
+    if family in ("minigrid", "dmlab", "envpool", "gymnax"):
         return level
     level = re.sub(r"[\s-]+", "_", level.lower())
     known = {"minatar": suites.MINATAR_GAMES, "doom": suites.DOOM_SCENARIOS}.get(family)

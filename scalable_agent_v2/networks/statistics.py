@@ -14,6 +14,7 @@ from scalable_agent_v2.environments.normalization import (
 )
 from scalable_agent_v2.environments.spaces import Input
 
+_NEAR = 2.0  # Deviations that a mean may move. Following it closely unsettled PPO on Pendulum.
 _FARTHEST = 1e12  # In deviations. The square of a farther value could overflow.
 
 
@@ -61,7 +62,7 @@ class RunningMoments(keras.Layer):
         super().__init__(autocast=False)
         self._first_mean, self._first_std = np.array([first.mean, first.std], np.float32)
         self._spared_std = np.where(first.standardized, 1, MOST_STD).astype(np.float32)
-        self._spared_mean = np.where(first.standardized, 0, MOST_MEAN).astype(np.float32)
+        self._spared_mean = np.where(first.standardized, _NEAR, MOST_MEAN).astype(np.float32)
         self.mean, self.std = self._variable(first.mean), self._variable(first.std)
         self.seen_mean = self._variable(np.zeros(first.shape))
         self.seen_variance = self._variable(first.standardized)

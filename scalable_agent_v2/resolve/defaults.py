@@ -19,7 +19,7 @@ _MANY = 8  # With as many environments a task, one more or less hardly matters.
 
 def episodes(config: Config, task: Task) -> dict[str, int]:
     """Returns how many of a task an evaluation plays, on each occasion."""
-    keys, table = (f"{task.family}/{task.level}", task.family, "other"), presets.episodes()
+    keys, table = (f"{task.family}/{task.level}".lower(), task.suite, "other"), presets.episodes()
     ordinary, boundary, last = next(table[key] for key in keys if key in table)
     given = config.evaluation_episodes or 0
     last = config.test_num_episodes or max(last, given)

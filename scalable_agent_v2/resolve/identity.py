@@ -37,6 +37,7 @@ def sources_of(config: Config) -> Sources:
     for name in (*names.trained_tasks(played), *names.evaluated_tasks(played)):
         with contextlib.suppress(ConfigError):
             task, typed = names.task_of(config, name), config.definitions.get(name, name)
+            typed = typed.removeprefix("gymnax/")
             if maker := task.factory or (typed if ":" in typed.partition("(")[0] else None):
                 sources[f"task {name}"] = fingerprint(maker)
             elif task.registration:

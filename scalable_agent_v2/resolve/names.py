@@ -18,7 +18,7 @@ _NO_TASKS = ("none",)
 def suite_of(config: Config) -> str | None:
     """Returns the family that all of --tasks belong to, if that has a preset."""
     try:
-        families = {task_of(config, name).family for name in config.tasks}
+        families = {task_of(config, name).suite for name in config.tasks}
     except ConfigError:  # A Python function made a stored run's task.
         return None
     return families.pop() if len(families) == 1 and families <= presets.kinds() else None

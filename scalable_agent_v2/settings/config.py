@@ -71,8 +71,8 @@ class Config:
         "sequential or simultaneous, over --tasks; or one task; or dmlab30. Default: sequential "
         "for a list of --tasks, else explore_goal_locations_small.")
     tasks: tuple[str, ...] = option(TASKS, list_of(text),
-        "A suite (minatar, doom, atari, minigrid, dmlab, cw10, procgen, minihack), or tasks with "
-        "commas between them: minatar/breakout, atari/pong, CartPole-v1, module:Id, "
+        "A suite (minatar, gymnax, doom, atari, minigrid, dmlab, cw10, procgen, minihack), or "
+        "tasks with commas between them: minatar/breakout, atari/pong, CartPole-v1, module:Id, "
         "FrozenLake-v1(is_slippery=False). heavy=CartPole-v1(gravity=10..20) has a short name, "
         "and drifts. Default: minatar.")
     frames_per_task: tuple[int, ...] = option(TASKS, _phase_lengths,

@@ -15,7 +15,6 @@ from scalable_agent_v2.backend.tracing import trace
 from scalable_agent_v2.learning.blame import blame_method
 from scalable_agent_v2.learning.learner import ROW_PRIORITIES, Learner
 from scalable_agent_v2.learning.repeat import repeat_updates
-from scalable_agent_v2.methods.loading import has_users_method
 from scalable_agent_v2.networks.policy import PolicyNetwork
 from scalable_agent_v2.plan import Plan
 from scalable_agent_v2.replay.codec import UnrollCodec
@@ -41,10 +40,7 @@ class RoundTrainer(Trainer):
         plan, frame = self.plan, start_frame
         if self.memory:
             self.memory.open(self.num_offered(), start_frame)
-        state = plan.agent.exploration_state(self.policy, plan.acting.environments_per_actor)
-        explore = functools.partial(plan.agent.explore, self.policy)
-        player = Player(plan, explore, state, self._stop, shows_endings=self.shows_endings)
-        with contextlib.closing(player):
+        with contextlib.closing(self._player()) as player:
             while True:
                 played = player.play(frame)
                 random = np.random.default_rng([plan.acting.seed, REPLAY_STREAM, frame])
@@ -110,6 +106,17 @@ class RoundTrainer(Trainer):
     def num_offered(self) -> int:
         return int(self._offered)
 
+    def _player(self) -> Any:
+        plan = self.plan
+        state = plan.agent.exploration_state(self.policy, plan.acting.environments_per_actor)
+        explore = functools.partial(plan.agent.explore, self.policy)
+        families = {plan.tasks[x].family for phase in plan.schedule.phases for x in phase.tasks}
+        if families == {"gymnax"} and not devices.gpus():
+            from scalable_agent_v2.acting.compiled_player import CompiledPlayer  # It loads JAX.
+
+            return CompiledPlayer(plan, explore, state, shows_endings=self.shows_endings)
+        return Player(plan, explore, state, self._stop, shows_endings=self.shows_endings)
+
     def _annotated(self, fresh: Any, seed: tf.Tensor) -> Any:
         assert self.memory is not None
         batch = self.as_batch(fresh, seed)
@@ -140,11 +147,8 @@ class RoundTrainer(Trainer):
     def _updates(self, data: Any, drawn: Any, count: tf.Tensor, rate: Any, clock: Clock) -> Terms:
         inputs = self._inputs(data, drawn, clock)
 
-        # Small dense networks are bound by the number of ops, and XLA fuses the whole loop.
-        # A user's method may hold an op that XLA lacks.
-        is_dense = not self.plan.spec.kinds & {"image", "text"} and self.plan.network.torso == "mlp"
         loop = functools.partial(repeat_updates, self.learner, inputs, rate, self._most_updates)
-        compiles = is_dense and self._most_updates > 1 and not has_users_method(self.plan.methods)
+        compiles = self.plan.is_dense and self._most_updates > 1
         return self.learner.verified(*(devices.compiled(loop) if compiles else loop)(count))
 
 

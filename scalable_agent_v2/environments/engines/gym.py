@@ -39,7 +39,8 @@ def make(task: Task, options: EnvironmentOptions, render: bool = False, size: in
 
         environment = FromPyEnvironment(environment)
     if not isinstance(environment, gymnasium.Env):
-        raise TypeError(f"Got a {type(environment).__name__}, which is not a gymnasium.Env.")
+        hint = f" Name it gymnax/{task.level}." if hasattr(environment, "default_params") else ""
+        raise TypeError(f"Got a {type(environment).__name__}, which is not a gymnasium.Env.{hint}")
     environment = environment if options.former_rules else with_whole_games(environment)
     return repeat_actions(with_raw_rewards(environment), options.num_action_repeats)
 

@@ -1,0 +1,103 @@
+import contextlib
+import functools
+import threading
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from scalable_agent_v2 import Config
+from scalable_agent_v2.acting.player import Player
+from scalable_agent_v2.environments.batches import make_batch
+from scalable_agent_v2.environments.tasks import EnvironmentOptions, find_task
+from scalable_agent_v2.errors import ConfigError, TaskError
+from scalable_agent_v2.resolve.plans import resolve
+from tests.helpers import final_return, rows, run
+
+pytest.importorskip("gymnax")
+pytestmark = pytest.mark.slow
+OWN = "gymnax/tests.jax_worlds:Countdown"
+
+
+def players(tasks, shows_endings=False):
+    from scalable_agent_v2.acting.compiled_player import CompiledPlayer
+
+    settings = {"agent": "a2c", "environments_per_actor": 2, "unroll_length": 5}
+    plan = resolve(Config(tasks=tasks, level_name="simultaneous", task_aware="input", **settings))
+    explore = functools.partial(plan.agent.explore, plan.make_policy())
+    yield CompiledPlayer(plan, explore, (), shows_endings=shows_endings)
+    yield Player(plan, explore, (), threading.Event(), shows_endings=shows_endings)
+
+
+@pytest.mark.parametrize("shows_endings", [False, True])
+def test_the_graph_and_a_worker_play_the_steps_that_are_worked_out_by_hand(shows_endings):
+    results = []
+    tasks = {"a": f"{OWN}(pay=2)", "b": f"{OWN}(ends=True,actions=3)"}
+    for player in players(tasks, shows_endings):
+        with contextlib.closing(player):
+            results.append([player.play(0), player.play(10)])
+    for compiled, hosted in zip(*results, strict=True):
+        steps = compiled.unrolls.env_outputs  # XLA draws other actions from the same seed.
+        tf.nest.map_structure(np.testing.assert_allclose, steps, hosted.unrolls.env_outputs)
+        chosen = compiled.unrolls.agent_outputs.action
+        assert np.all(tf.gather(steps.observation[-1][:-1], chosen, batch_dims=2)), "Illegal."
+        assert (compiled.frames, compiled.episodes) == (hosted.frames, hosted.episodes)
+    steps, episodes = results[0][0].unrolls.env_outputs, results[0][0].episodes
+    limited, ending = steps.observation[0].numpy()[..., 0].T.tolist()
+    assert limited == [0, 1, 2, 3, 0, 1] and steps.reward.numpy()[:, 0].tolist() == [
+        0,
+        2,
+        2,
+        2,
+        0,
+        2,
+    ]
+    assert steps.is_last.numpy()[:, 0].tolist() == [0, 0, 0, 1, 0, 0]
+    assert ending == ([0, 1, 2, 0, 1, 2] if shows_endings else [0, 1, 0, 1, 0, 1])
+    assert [(x.raw_return, x.frames) for x in episodes] == [(2, 2), (6, 3), (2, 2)]
+
+
+def test_a_reward_that_is_not_finite_names_its_task():
+    plan = resolve(Config(level_name=f"{OWN}(pay=1e39)", agent="a2c"))
+    with pytest.raises(TaskError, match="Countdown.*NaN or infinity"):
+        next(players([plan.config.level_name, OWN])).play(0)
+
+
+def test_ppo_learns_cartpole():
+    assert final_return(None, level_name="gymnax/cartpole-v1", agent="ppo") > 450
+
+
+@pytest.mark.parametrize(
+    "agent, method, tasks",
+    [
+        ("impala", "clear", "gymnax"),
+        ("ppo", "ewc", "gymnax"),
+        ("td3", "clear", "gymnax/Pendulum-v1,gymnax/Pendulum-v1(g=5)"),
+    ],
+)
+def test_a_sequence_trains_with_a_method_and_goes_on(agent, method, tasks):
+    settings = {"agent": agent, "method": method, "tasks": tasks, "frames_per_task": 1280}
+    settings |= {"evaluation_episodes": 2, "test_num_episodes": 2, "max_episode_frames": 50}
+    run(None, 1280, **settings)
+    results = run(None, 3840, **settings)
+    assert len(rows("evaluation")) == 4 * len(results) and rows("training")[-1]["frames"] >= 3840
+
+
+def test_the_games_take_minatars_preset_and_show_its_planes():
+    plan = resolve(Config(tasks="gymnax"))
+    assert plan.config.optimizer == "muon" and plan.spec.actions.counts == (6,)
+    assert [(each.shape, each.dtype) for each in plan.spec.inputs] == [((10, 10, 7), "uint8")]
+
+
+def test_what_cartpole_derives_from_its_length_follows_it():
+    batch = make_batch(find_task("gymnax/CartPole-v1(length=1.0)"), EnvironmentOptions(), 1)
+    assert batch._game._parameters.polemass_length == pytest.approx(0.1)
+
+
+@pytest.mark.parametrize(
+    "name, advice",
+    [("gymnax/CartPol-v1", "CartPole-v1"), (OWN.removeprefix("gymnax/"), "Name it gymnax/")],
+)
+def test_a_wrong_name_gets_advice(name, advice):
+    with pytest.raises(ConfigError, match=advice):
+        resolve(Config(level_name=name))
