@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from flags.main import exit_status
 from tests.helpers import PAIR, ROOT, finished, rows, run, saved_frames, started, wait_for, weights
@@ -107,3 +108,12 @@ def test_each_method_runs_against_an_installed_wheel():
     for method in OWN_METHODS:
         for text in (method, f"clear,{method}"):
             survives_a_kill("site/bin/scalable-agent", text, **site)
+
+
+def test_the_extension_in_the_docs_is_trained():
+    page = (ROOT / "docs/methods.md").read_text()
+    (code,) = (x for x in re.findall(r"```python\n(.*?)```", page, re.DOTALL) if "Shortcut" in x)
+    exec(code, space := {"tf": tf, "__name__": "docs"})
+    run("Match", 512, agent="a2c", method=space["WithShortcut"](), evaluations_per_phase=0)
+    (matrix,) = (x for name, x in weights().items() if re.fullmatch("policy/.*/matrix", name))
+    assert matrix.any()

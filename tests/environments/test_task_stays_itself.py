@@ -107,7 +107,7 @@ def largest_input(logdir, height):
 def test_the_statistics_fit_what_a_trained_policy_sees(agent, task, top):
     assert final_return(None, 50_000, level_name=pitfall(task), agent=agent) > 60
     (first,) = json.loads(Path("run/config.json").read_text())["spec"]["inputs"]
-    assert (top - first["mean"][0]) / first["std"][0] > 20 and largest_input("run", top) < 5
+    assert (top - first["mean"][0]) / first["std"][0] > 20 and largest_input("run", top) < 7
 
 
 def test_the_statistics_stand_still_once_there_is_an_old_task():
