@@ -14,7 +14,7 @@ from scalable_agent_v2.environments.normalization import (
 )
 from scalable_agent_v2.environments.spaces import Input
 
-_NEAR = 2.0  # Deviations that a mean may move. Following it closely unsettled PPO on Pendulum.
+_NEAR = 2.0  # First deviations that a mean may move unheeded, so a settled task stays as it is.
 _FARTHEST = 1e12  # In deviations. The square of a farther value could overflow.
 
 
@@ -62,7 +62,7 @@ class RunningMoments(keras.Layer):
         super().__init__(autocast=False)
         self._first_mean, self._first_std = np.array([first.mean, first.std], np.float32)
         self._spared_std = np.where(first.standardized, 1, MOST_STD).astype(np.float32)
-        self._spared_mean = np.where(first.standardized, _NEAR, MOST_MEAN).astype(np.float32)
+        self._standardized = np.array(first.standardized)
         self.mean, self.std = self._variable(first.mean), self._variable(first.std)
         self.seen_mean = self._variable(np.zeros(first.shape))
         self.seen_variance = self._variable(first.standardized)
@@ -83,7 +83,7 @@ class RunningMoments(keras.Layer):
         mean = self.seen_mean.value + shift
         variance = variance + (sums[2] - sums[0] * variance) / total - tf.square(shift)
         widening = tf.sqrt(tf.maximum(variance / self._spared_std**2, 1.0))
-        spared = widening * self._spared_mean
+        spared = tf.where(self._standardized, _NEAR, widening * MOST_MEAN)
         excess = mean - tf.clip_by_value(mean, -spared, spared)
         self.count.value.assign(total)
         self.seen_mean.value.assign(mean)

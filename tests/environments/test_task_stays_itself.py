@@ -86,7 +86,7 @@ def test_running_statistics_are_those_of_all_that_was_seen_and_spare_ordinary_nu
         statistics.update(statistics.sums([1000 * values], counted), 0.0)
     every = np.concatenate([np.tile([[0.9, 0, 0], [1.1, 0, 0]], (1024, 1)), seen[counts]])
     mean, std = every.mean(axis=0), every.std(axis=0)
-    expected = [(7 - mean[0]) / std[0] + min((mean[0] - 1) / std[0], 2), 7, 7 / (std[2] / 5)]
+    expected = [(7 - mean[0] + 2 * 0.1) / std[0], 7, 7 / (std[2] / 5)]
     assert_allclose(statistics.standardize(0, tf.fill([3], 7.0)), expected, rtol=1e-4)
 
 
@@ -107,7 +107,7 @@ def largest_input(logdir, height):
 def test_the_statistics_fit_what_a_trained_policy_sees(agent, task, top):
     assert final_return(None, 50_000, level_name=pitfall(task), agent=agent) > 60
     (first,) = json.loads(Path("run/config.json").read_text())["spec"]["inputs"]
-    assert (top - first["mean"][0]) / first["std"][0] > 20 and largest_input("run", top) < 7
+    assert (top - first["mean"][0]) / first["std"][0] > 20 and largest_input("run", top) < 5
 
 
 def test_the_statistics_stand_still_once_there_is_an_old_task():
