@@ -91,6 +91,7 @@ def check_graphs(plan, count, update, unroll, inference):
     assert crossing + frames * bool(source) == frames
 
 
+@pytest.mark.slow
 def test_the_default_sequence_on_one_and_on_four_gpus():
     elsewhere(check_placement, "minatar", "1", "4")
 
@@ -137,5 +138,6 @@ def check_mode_with_a_fault():
     assert not list(Path().iterdir())
 
 
+@pytest.mark.slow
 def test_check_mode_passes_a_right_device_and_fails_a_wrong_one():
     elsewhere(check_mode_with_a_fault)

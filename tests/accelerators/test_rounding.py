@@ -82,6 +82,7 @@ def flat(variables):
     return np.concatenate([[], *(np.ravel(x.numpy()) for x in variables.values())])
 
 
+@pytest.mark.slow
 def test_the_default_method_and_optimizer_learn_with_a_tpus_rounding():
     with rounding("bfloat16"):
         learned = final_return("Match", 12_000, method="anchor", **IMPALA | {"optimizer": "muon"})

@@ -23,6 +23,7 @@ def test_noise_starts_without_rewards_lasts_and_ends_at_a_reward():
     assert not boredom.offsets(random).any()
 
 
+@pytest.mark.slow
 def test_the_noise_finds_a_reward_that_dithering_does_not():
     """Nothing is learned here, so the noise alone makes the difference."""
 

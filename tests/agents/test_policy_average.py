@@ -66,6 +66,7 @@ def test_it_changes_nothing_in_training_and_all_else_plays_it():
     assert tested["run"] == tested["copy"] != tested["plain"]
 
 
+@pytest.mark.slow
 def test_a_kept_policy_is_the_average_and_a_branch_goes_on_with_both_sets_of_weights():
     settings = SMALL | {"tasks": PAIR, "frames_per_task": 320, "method": "none"}
     for keep in ("policy", "state"):
@@ -78,6 +79,7 @@ def test_a_kept_policy_is_the_average_and_a_branch_goes_on_with_both_sets_of_wei
 
 
 @pytest.mark.parametrize("agent, task", [("dqn", "Match"), ("td3", "Aim"), ("ppo", "Match")])
+@pytest.mark.slow
 def test_every_agent_keeps_one(agent, task):
     settings = {"warmup_frames": 100} if agent != "ppo" else {"epochs": 2}
     run(task, 300, agent=agent, policy_average=0.01, evaluations_per_phase=0, **settings)

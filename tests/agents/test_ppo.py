@@ -51,6 +51,7 @@ def test_it_learns(task, frames, core, least):
     assert final_return(task, frames, agent="ppo", **settings) > least
 
 
+@pytest.mark.slow
 def test_a_method_sees_each_minibatch_and_the_run_resumes():
     method = "ewc,examples.own_method:ResetHeads(period=7)"
     settings = {"agent": "ppo", "tasks": PAIR, "frames_per_task": 2048, "evaluations_per_phase": 0}

@@ -226,6 +226,7 @@ def test_tasks_drift_with_the_runs_clock_in_training_and_in_evaluation(agent):
 
 
 @pytest.mark.parametrize("name", ["vector", "vector_of_three", "native_vector"])
+@pytest.mark.slow
 def test_a_vector_environment_is_a_task(name):
     settings = {"environments_per_actor": 8, "learning_rate": 0.01, "unroll_length": 4}
     result = final_return(None, 6000, level_name=task(name), agent="a2c", **settings)
@@ -240,6 +241,7 @@ def test_an_id_that_the_script_has_registered_is_a_task(entry_point, monkeypatch
     assert final_return(None, 40, level_name="Mine-v0", **A2C) == 300
 
 
+@pytest.mark.slow
 def test_short_names_are_stored_and_a_study_file_can_give_them(capsys):
     light, heavy = "CartPole-v1(gravity=5)", "CartPole-v1(gravity=30,length=0.1)"
     flags = [f"--tasks= light = cartpole-v1( gravity=5 ),heavy={heavy},Light", "--agent=a2c"]

@@ -110,6 +110,7 @@ def test_the_statistics_fit_what_a_trained_policy_sees(agent, task, top):
     assert (top - first["mean"][0]) / first["std"][0] > 20 and largest_input("run", top) < 5
 
 
+@pytest.mark.slow
 def test_the_statistics_stand_still_once_there_is_an_old_task():
     settings = {"agent": "a2c", "tasks": [pitfall("Climb(unit=100)"), pitfall("Climb(unit=900)")]}
     run(None, 1024, frames_per_task=1024, **settings)

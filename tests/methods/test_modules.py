@@ -195,6 +195,7 @@ def two_phases(tasks, logdir="run", **settings):
     return [x["final_return"] for x in run(None, 16_000, logdir, tasks=tasks, **settings).values()]
 
 
+@pytest.mark.slow
 def test_modules_keep_what_one_network_loses_and_can_be_taken_away(tmp_path):
     assert min(two_phases(PAIR, method="modules")) > 0.9
     assert two_phases(PAIR, "control", method="none")[0] < 0.5
@@ -263,6 +264,7 @@ def signposts(*signs):
     return [world(f"Signpost(sign={sign},answer={place % 2})") for place, sign in enumerate(signs)]
 
 
+@pytest.mark.slow
 def test_starts_that_differ_a_little_are_told_apart_and_those_that_do_not_are_reported(capsys):
     tasks, settings = signposts(100, 135, 140.0, 140), IMPALA | {"frames_per_task": 2560}
     results = run(None, 10_240, tasks=tasks, method="modules(tolerance=2)", **settings)
@@ -280,6 +282,7 @@ def test_each_of_forty_tasks_gets_a_module():
     assert "notes" not in RunFolder(Path("run")).read_summary()
 
 
+@pytest.mark.slow
 def test_the_export_of_a_drifting_task_plays_the_module_of_its_last_frame():
     tasks = ["d=" + world("Signpost(sign=0.0..3.0,answer=0..1)")]
     settings = IMPALA | {"frames_per_task": 8000, "num_modules": 64, "level_name": "sequential"}

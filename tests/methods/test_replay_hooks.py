@@ -144,6 +144,7 @@ def test_an_unroll_of_priority_zero_is_not_replayed_after_a_resume_either(settin
     assert rows("training")[-1]["replay_shares"][PAIR[1]] > 0.3
 
 
+@pytest.mark.slow
 def test_the_example_replays_rare_surprises_far_more_often():
     def share(alpha):
         method = [f"examples.prioritized_unrolls:Prioritize(alpha={alpha})", RewardedShare()]
@@ -154,6 +155,7 @@ def test_the_example_replays_rare_surprises_far_more_often():
     assert share(0) < 0.15 and share(1) > 0.3  # 8% of unrolls have a reward.
 
 
+@pytest.mark.slow
 def test_the_example_holds_old_features_still():
     def drift(cost):
         method = f"examples.stored_features:HoldFeatures(cost={cost})"

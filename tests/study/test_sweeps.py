@@ -31,6 +31,7 @@ def values(text, **given):
     return {x: [t.values for t in own] for x, own in design(text, **given).sweeps.items()}
 
 
+@pytest.mark.slow
 def test_two_commands_share_a_sweep_whose_winner_runs_on_other_seeds(capsys):
     Path("in a folder").mkdir()
     Path("in a folder/mine.toml").write_text(LEARNED)

@@ -37,6 +37,7 @@ def test_a_greedy_run_is_evaluated_tested_exported_and_reported_so(capsys):
         run(frames=80, evaluation_policy="sample")
 
 
+@pytest.mark.slow
 def test_evaluation_earns_what_the_likeliest_actions_do():
     settings = UNTRAINED | {"evaluations_per_phase": 1, "test_num_episodes": 200}
     tasks = {"first cue": FirstCue}
