@@ -17,10 +17,12 @@ py_library(
 py_library(
     name = "library",
     srcs = glob(["scalable_agent_v2/**/*.py"]),
-    data = glob(["scalable_agent_v2/presets/*"]) + [
-        "scalable_agent_v2/networks/fused.cc",
+    data = glob([
+        "scalable_agent_v2/**/*.cc",
+        "scalable_agent_v2/**/*.h",
+        "scalable_agent_v2/presets/*",
         "scalable_agent_v2/report/page.html",
-    ],
+    ]),
     deps = [":batching"],
 )
 

@@ -11,6 +11,7 @@ RUN pip install --no-cache-dir -c /opt/scalable_agent_v2/constraints.txt "/opt/s
 USER 1000
 WORKDIR /home/agent
 RUN python -c "from dynamic_batching.library import load_ops; assert load_ops()" \
+    && python -c "from scalable_agent_v2.environments.workers.graph import load_ops; assert load_ops()" \
     && python -c "from scalable_agent_v2.networks.fused import load_ops; assert load_ops()"
 ENTRYPOINT ["scalable-agent"]
 CMD ["--help"]

@@ -21,10 +21,10 @@ from scalable_agent_v2.storage.folder import RunFolder
 
 class Workload(NamedTuple):
     settings: dict[str, Any]
-    peer: str | None = None  # Runs in our place, with the same settings.
+    peer: str | None = None  # Runs in our place, with the same settings. It may be `RELEASE`.
     one_core: bool = False
     longer: int = 1  # Times as long, for slow updates.
-    is_whole_run: bool = False  # Of the default command. A peer is then a commit of ours.
+    is_whole_run: bool = False  # Of the default command, with these settings.
 
 
 def breakout(batch_size: int) -> dict[str, Any]:
@@ -41,9 +41,15 @@ def breakout(batch_size: int) -> dict[str, Any]:
     return FLOAT32 | {"level_name": "minatar/breakout"} | learner | actors
 
 
+def pong(batch_size: int, precision: str = "float32") -> dict[str, Any]:
+    actors = {"num_actors": 2, "environments_per_actor": batch_size}
+    return {"level_name": "atari/pong", "batch_size": batch_size, "precision": precision} | actors
+
+
+RELEASE = "e85715f"
+ITS_NETWORK = {"layer_norm": False, "filters_scale": 1, "muon_step": 0.35, "policy_average": 0}
 FIRST_SEED = 11  # Each round of a whole run takes the next.
 FREE, FLOAT32 = "benchmarks.worlds:FreeFrames", {"precision": "float32"}
-PONG = {"level_name": "atari/pong"}
 DEEP = FLOAT32 | {"level_name": FREE, "torso": "deep", "core": "lstm", "unroll_length": 100}
 DEEP |= {"batch_size": 2, "environments_per_actor": 4}
 BURN = {"level_name": f"{FREE}(shape=(4,),burn=0.001)"}
@@ -52,15 +58,18 @@ AGENTS = {
     "DQN": {"agent": "dqn", "level_name": "CartPole-v1", "total_environment_frames": 50_000},
     "TD3": {"agent": "td3", "level_name": "Pendulum-v1"},
 }
-PEERS_BEST_BATCH = 1024  # Of the workloads MinAtar-peer-N, which run only if they are named.
+# Of the workloads MinAtar-peer-N and Pong-peer-N, which run only if they are named.
+PEERS_BEST_BATCH, PEERS_BEST_ON_PONG = 1024, 64
 WORKLOADS = {
     "default": Workload({}, is_whole_run=True),
-    "default-peer": Workload({}, "e85715f", is_whole_run=True),
+    "narrow": Workload(ITS_NETWORK, is_whole_run=True),
+    "narrow-gymnax": Workload(ITS_NETWORK | {"tasks": "gymnax"}, is_whole_run=True),
+    "narrow-release": Workload({"method": "clear"}, RELEASE, is_whole_run=True),
     # Short phases, so that ten seconds see all three games.
     "default-loop": Workload({"level_name": "sequential", "frames_per_task": 40_000}),
-    "Pong": Workload(PONG | FLOAT32),
-    "Pong-peer": Workload(PONG | FLOAT32, "sample_factory"),
-    "Pong-bfloat16": Workload(PONG | {"precision": "bfloat16"}),
+    "Pong": Workload(pong(PEERS_BEST_ON_PONG), longer=2),
+    "Pong-peer": Workload(pong(PEERS_BEST_ON_PONG), "sample_factory", longer=2),
+    "Pong-bfloat16": Workload(pong(PEERS_BEST_ON_PONG, "bfloat16"), longer=2),
     "MinAtar": Workload(breakout(PEERS_BEST_BATCH)),
     "MinAtar-peer": Workload(breakout(PEERS_BEST_BATCH), "sample_factory"),
     "deep": Workload(DEEP, longer=3),
@@ -69,14 +78,21 @@ WORKLOADS = {
 }
 for agent, settings in AGENTS.items():
     WORKLOADS[agent] = Workload(settings)
-    WORKLOADS[f"{agent}-peer"] = Workload(settings, "stable_baselines3")
+    WORKLOADS[f"{agent}-peer"] = Workload(
+        settings, "sbx" if agent == "TD3" else "stable_baselines3"
+    )
+WORKLOADS["PPO-release"] = Workload(AGENTS["PPO"], RELEASE)
 COMPILED = AGENTS["PPO"] | {"level_name": "gymnax/CartPole-v1", "total_environment_frames": 10**6}
 WORKLOADS |= {"PPO-gymnax": Workload(COMPILED), "PPO-gymnax-peer": Workload(COMPILED, "rejax")}
 USUAL = [name for name in WORKLOADS if "bfloat16" not in name or has_bfloat16()]
 for size in (64, 128, 256, 512, 1024, 2048):
     WORKLOADS[f"MinAtar-peer-{size}"] = Workload(breakout(size), "sample_factory")
+for size in (16, 32, 64, 128):
+    WORKLOADS[f"Pong-peer-{size}"] = Workload(pong(size), "sample_factory", longer=2)
 RATIOS = [
-    *((name, f"{name}-peer") for name in ("default", "Pong", "MinAtar", *AGENTS, "PPO-gymnax")),
+    *((name, f"{name}-peer") for name in ("Pong", "MinAtar", *AGENTS, "PPO-gymnax")),
+    *((name, "narrow-release") for name in ("narrow", "narrow-gymnax")),
+    ("PPO", "PPO-release"),
     ("Pong-bfloat16", "Pong-peer"),
     ("burn", "burn-1-core"),
 ]
@@ -85,8 +101,8 @@ RATIOS = [
 def measure(workload: Workload, seconds: int, seed: int) -> dict[str, Any]:
     settings, seconds = workload.settings, seconds * workload.longer
     if workload.is_whole_run:
-        return whole_run.measure(workload.peer, seed)
-    if workload.peer:
+        return whole_run.measure(workload.peer, settings | {"seed": seed})
+    if workload.peer not in (None, RELEASE):
         resolved = resolve(Config(**settings)).config.given() | {"seconds": seconds}
         return {"steps_per_second": peers.steps_per_second(workload.peer, resolved)}
     with tempfile.TemporaryDirectory() as folder:
@@ -95,8 +111,9 @@ def measure(workload: Workload, seconds: int, seed: int) -> dict[str, Any]:
         settings = settings | (mode if is_impala else {"evaluations_per_phase": 0})
         flags = [f"--{name}={value}" for name, value in {**settings, "logdir": folder}.items()]
         prefix = ["taskset", "--cpu-list", "0"] if workload.one_core else []
-        command = [*prefix, sys.executable, "experiment.py", *flags]
-        subprocess.run(command, check=True, cwd=whole_run.ROOT, stdout=sys.stderr)
+        python, source = whole_run.python_and_source(workload.peer)
+        command = [*prefix, python, "experiment.py", *flags]
+        subprocess.run(command, check=True, cwd=source, stdout=sys.stderr)
         if is_impala:
             return json.loads(Path(folder, "benchmark.json").read_text())
         return {"steps_per_second": training_speed(RunFolder(Path(folder)).read_rows())}
@@ -138,7 +155,7 @@ def main() -> None:
         if a in speeds and b in speeds
     ]
     print(tabulate(ratios, ["within each round", "ratio"], "github"), "\n")
-    times = "seconds to the report", "seconds to the first update"
+    times = "seconds to the report", "seconds to the first update", "peak megabytes"
     runs = [
         [name, *(spread([x[name][time] for x in rounds], ".1f") for time in times)]
         + ["; ".join(" / ".join(f"{y:.1f}" for y in x[name]["returns"]) for x in rounds)]

@@ -4,6 +4,7 @@ import functools
 import hashlib
 import os
 import platform
+import re
 import shlex
 import subprocess
 import sys
@@ -69,7 +70,9 @@ def _file_name(source: Path, flags: list[str]) -> str:
     # Search paths are left out, so that virtual environments share one build.
     flags = [flag for flag in flags if not flag.startswith(("-I", "-L"))]
     build = repr((tf.version.GIT_VERSION, platform.machine(), platform.libc_ver(), flags))
-    digest = hashlib.sha256(build.encode() + source.read_bytes()).hexdigest()[:16]
+    headers = re.findall(r'#include "(?!tensorflow/)(.+)"', text := source.read_text())
+    text += "".join((source.parent / header).read_text() for header in headers)
+    digest = hashlib.sha256((build + text).encode()).hexdigest()[:16]
     return f"{source.stem}-{tf.__version__}-{digest}.so"
 
 

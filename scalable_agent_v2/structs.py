@@ -57,7 +57,7 @@ class ActorOutput(NamedTuple):
 class Batch(NamedTuple):
     """What one update learns from: B unrolls of T steps. The replayed ones come last.
 
-    An off-policy agent's transitions are unrolls of one step.
+    An off-policy agent's transitions are unrolls of one step. So are PPO's rows, without an LSTM.
     """
 
     unrolls: ActorOutput
@@ -93,6 +93,23 @@ class Batch(NamedTuple):
         if not size:
             return self
         return self.select(slice(-size))._replace(past=self.select(slice(-size, None)))
+
+    def as_single_steps(self) -> "Batch":
+        """Makes each of the T × B steps an unroll of its own, for a network without a core."""
+        (_, steps, acted), length = self.unrolls, self.has_action.shape[0]
+
+        def as_one_step(field: Array) -> Array:
+            return tf.reshape(field, [1, -1, *field.shape[2:]])
+
+        def with_next_step(field: Array) -> Array:
+            return tf.concat([as_one_step(field[:-1]), as_one_step(field[1:])], axis=0)
+
+        steps = tf.nest.map_structure(with_next_step, steps)
+        by_time = acted, self.cloning_target, dict(self.stored)
+        acted, target, stored = tf.nest.map_structure(as_one_step, by_time)
+        seeds = tf.reshape(self.seeds + tf.range(length)[:, None, None], [-1, 2])
+        ages = tf.tile(self.ages, [length])
+        return Batch(ActorOutput((), steps, acted), ages, target, seeds, stored)
 
     def _map_rows(self, function: Callable[..., Array], *others: "Batch") -> "Batch":
         """Calls `function` with the axis of each field's rows, and that field of each batch."""

@@ -45,7 +45,8 @@ def fixed_batch(learner, ratio, rows=ROWS):
     unrolls, ones = fixed_unrolls(signature, rows), tf.ones([1, rows])
     stored = {"discount": 0.5 * ones, "importance_weight": ones} if is_off_policy else {}
     seeds = tf.reshape(tf.range(2 * rows), [rows, 2])
-    return Batch(unrolls, fixed_ages(ratio, rows), unrolls.agent_outputs.policy, seeds, stored)
+    batch = Batch(unrolls, fixed_ages(ratio, rows), unrolls.agent_outputs.policy, seeds)
+    return batch._replace(stored=stored | learner.objective.round_fields(batch))
 
 
 def fixed_learner(given=None, **settings):

@@ -16,6 +16,7 @@ _TORCH = ["torch==2.13.0"]  # Installed first, or a peer would pick another.
 _INSTALLS = {
     "sample_factory": [_TORCH, ["sample-factory==2.1.1", "envpool==1.2.5", "minatar"]],
     "stable_baselines3": [_TORCH, ["stable-baselines3", "gymnasium[classic-control]"]],
+    "sbx": [_TORCH, ["sbx-rl==0.28.0", "gymnasium[classic-control]"]],
     "rejax": [["rejax==0.1.3", "gymnax==0.0.9"]],
 }
 _VARIABLES = {  # Their fastest set-up on two cores. We raise the same thresholds for ourselves.

@@ -1,14 +1,12 @@
-"""Times Stable-Baselines3's DQN, TD3 or PPO with our settings, after the warm-up."""
+"""Times Stable-Baselines3's DQN or PPO with our settings, after the warm-up."""
 
 import json
 import sys
 import time
 from pathlib import Path
 
-import numpy as np
-from stable_baselines3 import DQN, PPO, TD3
+from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.noise import OrnsteinUhlenbeckActionNoise
 
 file = Path(sys.argv[1])
 ours = json.loads(file.read_text())
@@ -29,12 +27,8 @@ else:
         "train_freq": ours["unroll_length"],
         "gradient_steps": round(steps_in_a_round * ours["updates_per_step"]),
     }
-if ours["agent"] == "dqn":
     period = round(ours["target_update_period"] / ours["updates_per_step"])
     model = DQN(target_update_interval=period, **shared)
-elif ours["agent"] == "td3":
-    noise = OrnsteinUhlenbeckActionNoise(np.zeros(1), np.full(1, ours["exploration_std"]))
-    model = TD3(action_noise=noise, policy_delay=ours["policy_delay"], **shared)
 
 model.learn(ours.get("warmup_frames", 0) + 4 * steps_in_a_round)
 before, start = model.num_timesteps, time.monotonic()

@@ -112,10 +112,13 @@ class OnPolicyAgent(Agent):
 
     trainer = "scalable_agent_v2.training.on_policy:OnPolicyTrainer"
     presets: ClassVar[Presets] = ("on_policy.toml",)
+    # Whether a minibatch is single steps from all over the round, if the network has no LSTM.
+    # Otherwise it is some environments' whole unrolls.
+    shuffles_steps: ClassVar[bool] = False
 
     @property
     def epochs_and_minibatches(self) -> tuple[int, int]:
-        """Of each round. A minibatch is some environments' whole unrolls."""
+        """Of each round."""
         return 1, 1
 
 

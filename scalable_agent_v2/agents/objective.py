@@ -27,6 +27,10 @@ class Objective(Generic[AnyAgent]):
         self.agent, self.policy = agent, policy
         self.state: dict[str, Mapping[str, tf.Variable]] = {}  # Groups for checkpoints.
 
+    def round_fields(self, whole_round: Batch) -> Terms:
+        """For an on-policy agent: returns [T, B] tensors that its minibatches get in `stored`."""
+        return {}
+
     def predict(self, batch: Batch) -> Predictions:
         return self.policy.unroll(batch.unrolls)
 
@@ -51,11 +55,7 @@ class TransitionObjective(Objective[AnyAgent]):
     """
 
     def predict(self, batch: Batch) -> Predictions:
-        """The second step gets a pass of its own, which costs nothing unless a method uses it."""
-        steps = batch.unrolls.env_outputs
-        following = self.policy.outputs(self.step(steps, 1)).features
-        policy, baseline, features, _ = self.policy.outputs(self.step(steps, 0))
-        return Predictions(policy, baseline, tf.concat([features, tf.stop_gradient(following)], 0))
+        return self.policy.predict_one_step(batch.unrolls.env_outputs, trains_on_next=False)
 
     @staticmethod
     def step(steps: StepOutput, time: int) -> StepOutput:

@@ -8,21 +8,32 @@ from scalable_agent_v2.environments.spaces import SharedSpec
 from scalable_agent_v2.lazy import tf
 from scalable_agent_v2.structs import Batch, Predictions, Terms
 
+ADVANTAGE, RETURN, LOG_PROB = "advantage", "return", "acted_log_prob"  # In `Batch.stored`.
+
 
 class ClippedObjective(Objective["Ppo"]):
-    def losses(self, batch: Batch, predicted: Predictions) -> tuple[Terms, Terms]:
-        """Advantages come from the stored values. Only an unroll's last value is a present one."""
-        agent, (_, steps, acted) = self.agent, batch.unrolls
-        policy, behaviour = map(self.policy.distribution, (predicted.policy[:-1], acted.policy))
-        ratios = tf.exp(policy.log_prob(acted.action) - behaviour.log_prob(acted.action))
-        values = tf.concat([acted.baseline, tf.stop_gradient(predicted.baseline[-1:])], axis=0)
-        rewards, discounts = self.rewards_and_discounts(steps, values)
-        advantages = vtrace.generalized_advantages(rewards, discounts, values, agent.gae_lambda)
-        errors = acted.baseline + advantages - predicted.baseline[:-1]
+    def round_fields(self, whole_round: Batch) -> Terms:
+        """GAE on the values that acted. Advantages are standardised over the whole round."""
+        values = self.policy.acted_values(whole_round.unrolls)
+        rewards, discounts = self.rewards_and_discounts(whole_round.unrolls.env_outputs, values)
+        raw = vtrace.generalized_advantages(rewards, discounts, values, self.agent.gae_lambda)
+        counted = tf.cast(whole_round.has_action, tf.float32)
+        mean, variance = tf.nn.weighted_moments(raw, [0, 1], counted)
+        acted = whole_round.unrolls.agent_outputs
+        return {
+            ADVANTAGE: (raw - mean) / (tf.sqrt(variance) + 1e-8),
+            RETURN: values[:-1] + raw,
+            LOG_PROB: self.policy.distribution(acted.policy).log_prob(acted.action),
+        }
 
-        counted = tf.cast(batch.has_action, tf.float32)
-        mean, variance = tf.nn.weighted_moments(advantages, [0, 1], counted)
-        advantages = (advantages - mean) / (tf.sqrt(variance) + 1e-8)
+    def predict(self, batch: Batch) -> Predictions:
+        return self.policy.predict(batch)
+
+    def losses(self, batch: Batch, predicted: Predictions) -> tuple[Terms, Terms]:
+        agent, policy = self.agent, self.policy.distribution(predicted.policy)
+        action = batch.unrolls.agent_outputs.action
+        ratios = tf.exp(policy.log_prob(action) - batch.stored[LOG_PROB])
+        advantages, errors = batch.stored[ADVANTAGE], batch.stored[RETURN] - predicted.baseline
         clipped = tf.clip_by_value(ratios, 1 - agent.clip_range, 1 + agent.clip_range)
         return {
             "policy_gradient_loss": -tf.minimum(ratios * advantages, clipped * advantages),
@@ -40,6 +51,7 @@ class Ppo(OnPolicyAgent):
     gae_lambda: float = 0.95
 
     objective, presets = ClippedObjective, ("on_policy.toml", "ppo.toml")
+    shuffles_steps = True
 
     @property
     def epochs_and_minibatches(self) -> tuple[int, int]:

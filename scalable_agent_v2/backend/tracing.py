@@ -8,7 +8,6 @@ from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.eager import context
-from tensorflow.python.framework.constant_op import convert_to_eager_tensor
 from tensorflow.python.ops.gen_dataset_ops import iterator_get_next
 
 from scalable_agent_v2.backend import startup
@@ -25,16 +24,21 @@ def trace(
     A function with collective ops cannot run `in_turn`.
     """
     executor = (in_turn and one_thread(held_threads)) or contextlib.nullcontext
+    # With a device's name, an array becomes a tensor without running an op.
+    device = "" if executor is contextlib.nullcontext else tf.config.list_logical_devices()[0].name
     specs = [
         tf.TensorSpec(each.shape, tf.as_dtype(each.dtype)) for each in tf.nest.flatten(example)
     ]
     with executor():
         signature = tf.nest.pack_sequence_as(example, specs)
         traced = tf.function(function, autograph=False).get_concrete_function(*signature)
-    dtypes = [spec.dtype for spec in specs]
+    dtypes = [spec.dtype.as_datatype_enum for spec in specs]
 
     def call(*arguments: Any) -> Any:
-        tensors = list(map(_as_tensor, tf.nest.flatten(arguments), dtypes))
+        tensors = [
+            x if isinstance(x, tf.Tensor) else tf.__internal__.EagerTensor(x, device, dtype)
+            for x, dtype in zip(tf.nest.flatten(arguments), dtypes, strict=True)
+        ]
         with executor():
             # The public call matches its arguments to the signature anew, at five times the cost.
             return traced._call_flat(tensors, traced.captured_inputs)
@@ -65,12 +69,6 @@ def one_thread(held_threads: int) -> Callable[[], Any] | None:
     if pool > held_threads and len(tf.config.list_logical_devices()) == 1:
         return functools.partial(_calling_with, _in_turn_options())
     return None
-
-
-def _as_tensor(value: Any, dtype: tf.DType) -> tf.Tensor:
-    if isinstance(value, tf.Tensor):
-        return value
-    return convert_to_eager_tensor(value, context.context(), dtype)  # Skips a costly dispatch.
 
 
 def _packer(nest: Any) -> Callable[[Iterator[tf.Tensor]], Any]:

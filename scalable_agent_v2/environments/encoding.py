@@ -178,7 +178,7 @@ class ActionDecoder:
         if actions.kind == "multi_discrete":
             own = chosen % actions.counts + self.low
         else:
-            own = np.clip(self.middle + self.radius * chosen, self.low, self.high)
+            own = np.minimum(np.maximum(self.middle + self.radius * chosen, self.low), self.high)
         own = own if np.dtype(actions.dtype).kind == "f" else np.rint(own)
         own = own.astype(actions.dtype).reshape(len(own), *actions.shape)
         return [own[index, ...] for index in range(len(own))]

@@ -1,158 +1,14 @@
 // What lies between the matrix products of a plain torso, each in one pass over memory.
-// fused.py says what each op computes. They use TensorFlow's C interface, which compiles in seconds.
+// fused.py says what each op computes.
 
 #include <algorithm>
 #include <cmath>
-#include <cstdint>
-#include <cstring>
-#include <initializer_list>
-#include <memory>
 #include <vector>
 
-#include "tensorflow/c/kernels.h"
-#include "tensorflow/c/ops.h"
+#include "../backend/kernel.h"
+#include "lanes.h"
 
 namespace {
-
-using Shape = std::vector<int64_t>;
-using Status = std::unique_ptr<TF_Status, decltype(&TF_DeleteStatus)>;
-Status NewStatus() { return {TF_NewStatus(), TF_DeleteStatus}; }
-
-using Bfloat16 = uint16_t;  // Its bits. Compilers do not vectorise loops over a struct.
-
-float Load(float value) { return value; }
-float Load(Bfloat16 bits) {
-  const uint32_t wide = uint32_t{bits} << 16;
-  float value;
-  std::memcpy(&value, &wide, 4);
-  return value;
-}
-
-void Store(float* place, float value) { *place = value; }
-void Store(Bfloat16* place, float value) {  // To the nearest, and ties to even.
-  uint32_t wide;
-  std::memcpy(&wide, &value, 4);
-  *place = (value == value ? wide + 0x7fff + (wide >> 16 & 1) : 0x7fc00000) >> 16;
-}
-
-// Sixteen neighbouring units or filters, which the compiler keeps in vector registers.
-constexpr int kLanes = 16;
-using Lanes = float __attribute__((vector_size(kLanes * sizeof(float))));
-using LaneBits = uint32_t __attribute__((vector_size(kLanes * sizeof(uint32_t))));
-using Bfloat16Lanes = Bfloat16 __attribute__((vector_size(kLanes * sizeof(Bfloat16))));
-
-// A std::vector of these is aligned, which one of bare Lanes need not be.
-struct alignas(sizeof(Lanes)) Cell {
-  Lanes lanes;
-};
-
-Lanes LoadLanes(const float* place) {
-  Lanes values;
-  std::memcpy(&values, place, sizeof(values));
-  return values;
-}
-Lanes LoadLanes(const Bfloat16* place) {
-  Bfloat16Lanes bits;
-  std::memcpy(&bits, place, sizeof(bits));
-  return (Lanes)(__builtin_convertvector(bits, LaneBits) << 16);
-}
-
-void StoreLanes(float* place, Lanes values) { std::memcpy(place, &values, sizeof(values)); }
-void StoreLanes(Bfloat16* place, Lanes values) {
-  const LaneBits wide = (LaneBits)values, rounded = wide + 0x7fff + (wide >> 16 & 1);
-  const LaneBits kept = values == values ? rounded : LaneBits{} + 0x7fc00000;
-  const auto bits = __builtin_convertvector(kept >> 16, Bfloat16Lanes);
-  std::memcpy(place, &bits, sizeof(bits));
-}
-
-void AddLanes(float* place, Lanes values) { StoreLanes(place, LoadLanes(place) + values); }
-
-// Returns `values` where `sign` is above 0, and `values` times `slope` elsewhere.
-Lanes Sloped(Lanes values, Lanes sign, float slope) { return sign > 0 ? values : values * slope; }
-
-#ifdef __clang__
-#define PICK_LANES(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
-#else
-#define PICK_LANES(a, b, ...) __builtin_shuffle(a, b, LaneBits{__VA_ARGS__})
-#endif
-
-// Returns each row's sum, one in each lane. That costs far less than sixteen separate sums.
-template <int kRows = kLanes>
-Lanes SumEach(const Lanes* rows) {
-  if constexpr (kRows == 1) {
-    return *rows;
-  } else {
-    const Lanes a = SumEach<kRows / 2>(rows), b = SumEach<kRows / 2>(rows + kRows / 2);
-    return PICK_LANES(a, b, 0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30) +
-           PICK_LANES(a, b, 1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31);
-  }
-}
-
-template <typename T>
-struct Array {
-  T* data;
-  Shape shape;
-  int64_t size;
-};
-
-// One run of a kernel: its inputs, its outputs and its float attributes.
-class Call {
- public:
-  struct Failed {};
-  struct Attributes {
-    float scale = 1, slope = 0, epsilon = 0;
-  };
-
-  Call(TF_OpKernelContext* context, Attributes given) : attributes(given), context_(context) {}
-  ~Call() { std::for_each(held_.begin(), held_.end(), TF_DeleteTensor); }
-
-  template <typename T>
-  Array<const T> Input(int index) {
-    TF_Tensor* tensor = nullptr;
-    TF_GetInput(context_, index, &tensor, status_.get());
-    return Hold<const T>(tensor);
-  }
-
-  // It takes over the memory of the input `spare`, if nothing else needs that.
-  template <typename T>
-  Array<T> Output(int index, const Shape& shape, std::initializer_list<int> spare = {}) {
-    int taken;
-    return Hold<T>(TF_ForwardInputOrAllocateOutput(context_, spare.begin(), spare.size(), index,
-                                                   shape.data(), shape.size(), &taken,
-                                                   status_.get()));
-  }
-
-  // Of an input, without holding it: a held one could not be taken over.
-  Shape ShapeOf(int index) {
-    Shape shape = Input<char>(index).shape;
-    TF_DeleteTensor(held_.back());
-    held_.pop_back();
-    return shape;
-  }
-
-  void Require(bool fits) {
-    if (!fits) TF_SetStatus(status_.get(), TF_INVALID_ARGUMENT, "The inputs' shapes do not fit.");
-    if (TF_GetCode(status_.get()) == TF_OK) return;
-    TF_OpKernelContext_Failure(context_, status_.get());
-    throw Failed{};
-  }
-
-  const Attributes attributes;
-
- private:
-  template <typename T>
-  Array<T> Hold(TF_Tensor* tensor) {
-    Require(true);
-    held_.push_back(tensor);
-    Shape shape(TF_NumDims(tensor));
-    for (size_t axis = 0; axis < shape.size(); ++axis) shape[axis] = TF_Dim(tensor, axis);
-    return {static_cast<T*>(TF_TensorData(tensor)), shape, TF_TensorElementCount(tensor)};
-  }
-
-  TF_OpKernelContext* const context_;
-  Status status_ = NewStatus();
-  std::vector<TF_Tensor*> held_;
-};
 
 float Leaky(float x, float slope) { return x * (x > 0 ? 1 : slope); }
 
@@ -211,8 +67,8 @@ void ActivateGradient(Call& call) {
   }
 }
 
-// Layer norm of x + bias over the last axis, and the activation. It takes a block of sixteen rows
-// at a time, and within that a part of sixteen units at a time.
+// Layer norm of x + bias over the last axis, and the activation. It takes a block of kLanes rows
+// at a time, and within that a part of kLanes units at a time.
 template <typename T>
 class LayerNorm {
  public:
@@ -465,39 +321,10 @@ void ConvolvePlanesGradient(Call& call) {
   }
 }
 
-template <void Run(Call&)>
-void RegisterKernel(const char* op, TF_DataType type) {
-  auto create = [](TF_OpKernelConstruction* node) -> void* {
-    auto* attributes = new Call::Attributes;
-    TF_OpKernelConstruction_GetAttrFloat(node, "scale", &attributes->scale, NewStatus().get());
-    TF_OpKernelConstruction_GetAttrFloat(node, "slope", &attributes->slope, NewStatus().get());
-    TF_OpKernelConstruction_GetAttrFloat(node, "epsilon", &attributes->epsilon, NewStatus().get());
-    return attributes;
-  };
-  auto compute = [](void* attributes, TF_OpKernelContext* context) {
-    try {
-      Call call(context, *static_cast<Call::Attributes*>(attributes));
-      Run(call);
-    } catch (Call::Failed) {  // The context has the cause.
-    }
-  };
-  auto destroy = [](void* attributes) { delete static_cast<Call::Attributes*>(attributes); };
-  TF_KernelBuilder* kernel = TF_NewKernelBuilder(op, "CPU", create, compute, destroy);
-  TF_KernelBuilder_TypeConstraint(kernel, "T", type, NewStatus().get());
-  TF_RegisterKernelBuilder(op, kernel, NewStatus().get());
-}
-
-using Texts = std::initializer_list<const char*>;
-
 template <void InFloat(Call&), void InBfloat16(Call&)>
 void Register(const char* name, Texts inputs, Texts outputs, Texts attributes) {
-  TF_OpDefinitionBuilder* op = TF_NewOpDefinitionBuilder(name);
-  for (const char* each : inputs) TF_OpDefinitionBuilderAddInput(op, each);
-  for (const char* each : outputs) TF_OpDefinitionBuilderAddOutput(op, each);
-  for (const char* each : attributes) TF_OpDefinitionBuilderAddAttr(op, each);
-  TF_OpDefinitionBuilderAddAttr(op, "T: {float, bfloat16}");
-  TF_OpDefinitionBuilderSetShapeInferenceFunction(op, TF_ShapeInferenceContextSetUnknownShape);
-  TF_RegisterOpDefinition(op, NewStatus().get());
+  attributes.push_back("T: {float, bfloat16}");
+  DefineOp(name, inputs, outputs, attributes, /*is_stateful=*/false);
   RegisterKernel<InFloat>(name, TF_FLOAT);
   RegisterKernel<InBfloat16>(name, TF_BFLOAT16);
 }

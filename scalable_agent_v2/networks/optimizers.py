@@ -51,7 +51,10 @@ def checked_and_clipped(
     A `max_norm` of 0 is no limit.
     """
     gradients = [tf.convert_to_tensor(gradient) for gradient in gradients]
-    norm = check_finite(tf.linalg.global_norm(gradients))
+    parts = gradients
+    if not devices.is_plain_cpu():  # XLA fuses the copies, and then needs only one sum.
+        parts = [tf.concat([tf.reshape(gradient, [-1]) for gradient in gradients], axis=0)]
+    norm = check_finite(tf.linalg.global_norm(parts))
     scale = max_norm / tf.maximum(norm, max_norm) if max_norm else 1.0
     scale = tf.where(tf.math.is_finite(norm), scale, 0.0)
     return [tf.math.multiply_no_nan(gradient, scale) for gradient in gradients], norm

@@ -111,8 +111,27 @@ class PolicyNetwork:
         last_actions = tf.concat([state[0][None], acted.action], axis=0) if state else None
         return Predictions(*self.outputs(steps, last_actions, state[1:])[:3])
 
+    def acted_values(self, unrolls: ActorOutput) -> tf.Tensor:
+        """Returns [T + 1, B]: the values that acted, and the present one of the last step."""
+        if self.network.core:
+            last = self.unroll(unrolls).baseline[-1:]
+        else:
+            last = self.outputs(
+                tf.nest.map_structure(lambda x: x[-1:], unrolls.env_outputs)
+            ).baseline
+        return tf.concat([unrolls.agent_outputs.baseline, tf.stop_gradient(last)], axis=0)
+
     def predict(self, batch: Batch) -> Predictions:
-        return self.unroll(batch.unrolls).without_bootstrap()
+        if self.network.core or batch.has_action.shape[0] > 1:
+            return self.unroll(batch.unrolls).without_bootstrap()
+        return self.predict_one_step(batch.unrolls.env_outputs)
+
+    def predict_one_step(self, steps: StepOutput, *, trains_on_next: bool = True) -> Predictions:
+        """Takes [2, B] steps. The second has a pass of its own, which is dropped if unused."""
+        following = self.outputs(tf.nest.map_structure(lambda x: x[1:], steps)).features
+        following = following if trains_on_next else tf.stop_gradient(following)
+        policy, baseline, features, _ = self.outputs(tf.nest.map_structure(lambda x: x[:1], steps))
+        return Predictions(policy, baseline, tf.concat([features, following], axis=0))
 
     def regularization(self) -> dict[str, tf.Tensor]:
         return layers.regularization(self.network)

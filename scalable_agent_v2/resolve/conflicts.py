@@ -99,10 +99,11 @@ def check_compatibility(config: Config, spec: SharedSpec) -> None:
             f"network sees {[each.shape for each in spec.inputs]}. "
             "Use --torso=auto, or set --width and --height."
         )
-    if config.minibatches and config.environments_per_actor % config.minibatches:
+    if config.environments_per_actor % (step := defaults.environments_for_minibatches(config)):
         raise ConfigError(
-            f"--minibatches={config.minibatches} must divide the {config.environments_per_actor} "
-            "environments. Change it, or --environments_per_actor."
+            f"--minibatches={config.minibatches} must divide a round of "
+            f"{config.environments_per_actor} unrolls of {config.unroll_length} steps evenly. "
+            f"Change it, or make --environments_per_actor a multiple of {step}."
         )
     if config.replay and config.replay_capacity_frames < config.num_action_repeats:
         raise ConfigError(

@@ -57,7 +57,8 @@ def fill_in(config: Config, kind: str, spec: SharedSpec) -> Config:
         config = _with_environments(config, environments, kind)
     if is_free and config.level_name == "sequential":
         fitting = max(min(config.frames_per_task) // frames_in_a_turn(config, 1), 1)
-        fitting = max(fitting - fitting % (config.minibatches or 1), config.minibatches or 1)
+        step = environments_for_minibatches(config)
+        fitting = max(fitting - fitting % step, step)
         return config.changed(environments_per_actor=min(config.environments_per_actor, fitting))
     return _with_even_shares(config) if is_free and agent.has_actors else config
 
@@ -66,6 +67,14 @@ def frames_in_a_turn(config: Config, environments: int) -> int:
     """An actor changes its task only between turns, so a shorter phase could be skipped."""
     hosts = this_host(config.strategy).of
     return environments * config.unroll_length * config.num_action_repeats * hosts
+
+
+def environments_for_minibatches(config: Config) -> int:
+    """Returns the fewest environments whose round can be cut into equal minibatches."""
+    minibatches = config.minibatches or 1
+    shuffles_steps = getattr(agent_class(config.agent), "shuffles_steps", False)
+    rows_of_each = config.unroll_length if shuffles_steps and config.core != "lstm" else 1
+    return minibatches // math.gcd(minibatches, rows_of_each)
 
 
 def _features(config: Config, spec: SharedSpec) -> list[str]:
@@ -95,7 +104,9 @@ def _with_environments(config: Config, environments: int, kind: str) -> Config:
         config = config.with_defaults({"num_actors": max(1, min(cores, 8))})
         actors = config.num_actors
     elif config.level_name == "simultaneous":
-        environments += -environments % math.lcm(len(config.tasks), config.minibatches or 1)
+        environments += -environments % math.lcm(
+            len(config.tasks), environments_for_minibatches(config)
+        )
     # Hosts share them too: more environments for one batch would mean a longer policy lag.
     each = -(-environments // (actors * this_host(config.strategy).of))
     return config.with_defaults({"environments_per_actor": each})

@@ -19,6 +19,7 @@ from scalable_agent_v2.backend.signals import StopRequest, stop_on_signals
 from scalable_agent_v2.cluster import hardware
 from scalable_agent_v2.cluster.hosts import Hosts, Order
 from scalable_agent_v2.environments.spaces import SharedSpec
+from scalable_agent_v2.environments.workers import graph
 from scalable_agent_v2.errors import ConfigError, MethodError, RunError, Stopped, TaskError
 from scalable_agent_v2.methods import PolicyExtension
 from scalable_agent_v2.networks import PolicyNetwork, optimizers
@@ -43,7 +44,8 @@ def run(plan: Plan, listener: Listener) -> dict[str, Any]:
     hosts = Hosts(plan.cluster)
     plan = _with_chiefs_statistics(plan, hosts)
     if plan.agent.has_actors and not plan.cluster.has_actor_hosts:
-        load_ops()  # It may have to compile, which Ctrl-C should simply cut short.
+        load_ops()  # These may have to compile, which Ctrl-C should simply cut short.
+    graph.load_ops()
     keras.utils.set_random_seed(plan.acting.seed)
     with tf.device(devices.for_acting()):
         policy = plan.make_policy()

@@ -203,7 +203,7 @@ class Config:
 
     epochs: int = option(PPO, integer(1, 1000), "Passes over each round of unrolls.")
     minibatches: int = option(PPO, integer(1, 4096),
-        "Updates in each pass. It must divide --environments_per_actor.")
+        "Updates in each pass. It must divide a round's steps; with an LSTM, its unrolls.")
     clip_range: float = option(PPO, number(0, 100, above=True),
         "How far from 1 a probability's ratio is still rewarded.")
     gae_lambda: float = option(PPO, number(0, 1), "The advantages' λ.")

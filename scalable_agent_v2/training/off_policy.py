@@ -4,7 +4,8 @@ import contextlib
 import io
 import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ import tensorflow as tf
 from scalable_agent_v2.acting.player import Played
 from scalable_agent_v2.agents import OffPolicyAgent
 from scalable_agent_v2.agents.objective import DISCOUNT, IMPORTANCE_WEIGHT, TransitionObjective
+from scalable_agent_v2.backend import devices
+from scalable_agent_v2.backend.tracing import trace
 from scalable_agent_v2.learning.learner import ROW_ERRORS
 from scalable_agent_v2.networks.policy import PolicyNetwork, fresh_batch
 from scalable_agent_v2.plan import Plan
@@ -21,6 +24,7 @@ from scalable_agent_v2.replay.generative import GenerativeReplay
 from scalable_agent_v2.replay.transitions import Transition, TransitionCutter, TransitionSource
 from scalable_agent_v2.storage.folder import write_atomically
 from scalable_agent_v2.structs import ActorOutput, AgentOutput, Batch, Clock, StepOutput, Terms
+from scalable_agent_v2.target_updates import update_target_variables
 from scalable_agent_v2.training.rounds import BatchAt, RoundTrainer, padded
 
 _MAX_UPDATES_IN_A_CALL = 256  # Bounds the memory of a sample, and the wait for Ctrl-C.
@@ -49,6 +53,27 @@ class OffPolicyTrainer(RoundTrainer):
             most_updates=most,
             rows_per_update=1 / agent.updates_per_step,
         )
+
+    def rounds(self, frame: int) -> Generator[Played, None, None]:
+        """Each round is played while the last is learned from, by weights that are one round old.
+
+        They are copied between rounds, so a seed still fixes the run.
+        """
+        with tf.device(devices.for_acting()):
+            acting = self.policy.copy()
+        refresh = trace(
+            lambda: update_target_variables(acting.variables, self.policy.live_variables)
+        )
+        with contextlib.closing(player := self.make_player(acting)), ThreadPoolExecutor(1) as pool:
+            try:
+                upcoming = pool.submit(player.play, frame)
+                while True:
+                    frame += (played := upcoming.result()).frames
+                    refresh()
+                    upcoming = pool.submit(player.play, frame)
+                    yield played
+            finally:
+                player.interrupt()
 
     def learn_from(self, played: Played, frame: int, random: np.random.Generator) -> Terms:
         self._load_buffer()

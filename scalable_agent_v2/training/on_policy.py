@@ -18,12 +18,20 @@ class OnPolicyTrainer(RoundTrainer):
         super().__init__(plan, policy, stop)
         assert isinstance(plan.agent, OnPolicyAgent)
         self._epochs, minibatches = plan.agent.epochs_and_minibatches
-        self._count, size = self._epochs * minibatches, plan.acting.environments_per_actor
+        self._shuffles_steps = plan.agent.shuffles_steps and not policy.network.core
+        length, size = plan.acting.unroll_length, plan.acting.environments_per_actor
+        self._count = self._epochs * minibatches
+        self._rows = size * length if self._shuffles_steps else size
         self._rounds = tf.Variable(0, dtype=tf.int64, trainable=False)
         self.state |= {"updates": {"count": self._rounds}} if plan.methods else {}
-        unrolls = policy.blank_batch(plan.acting.unroll_length, size).unrolls
-        sizes = {"batch_size": size // minibatches, "most_updates": self._count}
-        self.prepare(unrolls, unrolls, rows_per_update=size / self._count, **sizes)
+        unrolls = policy.blank_batch(length, size).unrolls
+        self.prepare(
+            unrolls,
+            (unrolls, self._shuffled_rows(np.random.default_rng(0))),
+            batch_size=self._rows // minibatches,
+            most_updates=self._count,
+            rows_per_update=size / self._count,
+        )
 
     def learn_from(self, played: Played, frame: int, random: np.random.Generator) -> Terms:
         count, rate = self._count, self.plan.learning_rate_at(frame)
@@ -32,22 +40,30 @@ class OnPolicyTrainer(RoundTrainer):
         clock = clock._replace(
             updates=clock.updates * count, updates_left=clock.updates_left * count
         )
-        metrics = self.learn(played.unrolls, count, rate, clock, random)
+        metrics = self.learn(
+            (played.unrolls, self._shuffled_rows(random)), count, rate, clock, random
+        )
         limit = self.plan.learner.max_gradient_norm or np.inf
         return metrics | {"clipped_gradient_norm": min(float(metrics["gradient_norm"]), limit)}
 
     def as_batch(self, fresh: ActorOutput, seed: tf.Tensor) -> Batch:
         batch = fresh_batch(fresh, seed)
+        batch = batch._replace(stored=self.learner.objective.round_fields(batch))
         return batch._replace(stored=self.learner.hooks.stored_fields(batch))
 
-    def batches(self, data: ActorOutput, clock: Clock) -> BatchAt:
+    def batches(self, data: tuple[ActorOutput, tf.Tensor], clock: Clock) -> BatchAt:
         self._rounds.assign_add(1)
-        size, stored = data.env_outputs.reward.shape[1], self.as_batch(data, clock.seed).stored
-        keys = tf.random.stateless_uniform([self._epochs, size], clock.seed)
-        minibatches = tf.reshape(tf.argsort(keys), [self._count, -1])
+        unrolls, rows = data
+        whole = self.as_batch(unrolls, clock.seed)
+        whole = whole.as_single_steps() if self._shuffles_steps else whole
 
         def batch_at(index: tf.Tensor, seed: tf.Tensor) -> Batch:
-            batch = fresh_batch(data, seed)._replace(stored=stored)
-            return batch if self._count == 1 else batch.take(minibatches[index])
+            batch = whole if self._count == 1 else whole.take(rows[index])
+            return batch._replace(seeds=fresh_batch(batch.unrolls, seed).seeds)
 
         return batch_at
+
+    def _shuffled_rows(self, random: np.random.Generator) -> np.ndarray:
+        """Returns each update's rows. NumPy shuffles ten times as fast as TensorFlow sorts."""
+        in_order = np.tile(np.arange(self._rows, dtype=np.int32), (self._epochs, 1))
+        return random.permuted(in_order, axis=1).reshape(self._count, -1)

@@ -40,13 +40,19 @@ class RoundTrainer(Trainer):
         plan, frame = self.plan, start_frame
         if self.memory:
             self.memory.open(self.num_offered(), start_frame)
-        with contextlib.closing(self._player()) as player:
-            while True:
-                played = player.play(frame)
+        with contextlib.closing(self.rounds(start_frame)) as rounds:
+            for played in rounds:
                 random = np.random.default_rng([plan.acting.seed, REPLAY_STREAM, frame])
                 metrics = self.learn_from(played, frame, random)
                 frame += played.frames
                 yield Progress(played.frames, played.episodes, metrics)
+
+    def rounds(self, frame: int) -> Generator[Played, None, None]:
+        """Plays each round when it is asked for, with the learner's present weights."""
+        with contextlib.closing(self.make_player(self.policy)) as player:
+            while True:
+                yield (played := player.play(frame))
+                frame += played.frames
 
     def learn_from(self, played: Played, frame: int, random: np.random.Generator) -> Terms:
         """`frame` is the clock before the round."""
@@ -106,15 +112,10 @@ class RoundTrainer(Trainer):
     def num_offered(self) -> int:
         return int(self._offered)
 
-    def _player(self) -> Any:
+    def make_player(self, policy: PolicyNetwork) -> Player:
         plan = self.plan
-        state = plan.agent.exploration_state(self.policy, plan.acting.environments_per_actor)
-        explore = functools.partial(plan.agent.explore, self.policy)
-        families = {plan.tasks[x].family for phase in plan.schedule.phases for x in phase.tasks}
-        if families == {"gymnax"} and not devices.gpus():
-            from scalable_agent_v2.acting.compiled_player import CompiledPlayer  # It loads JAX.
-
-            return CompiledPlayer(plan, explore, state, shows_endings=self.shows_endings)
+        state = plan.agent.exploration_state(policy, plan.acting.environments_per_actor)
+        explore = functools.partial(plan.agent.explore, policy)
         return Player(plan, explore, state, self._stop, shows_endings=self.shows_endings)
 
     def _annotated(self, fresh: Any, seed: tf.Tensor) -> Any:
@@ -138,22 +139,25 @@ class RoundTrainer(Trainer):
                 size = replayed + memory.past_size
                 own = remembered.take(index * size + tf.range(size))
                 batch = batch._replace(draw_odds=tf.ones(batch.ages.shape))
-                batch = batch.select(slice(batch.ages.shape[0] - replayed)).followed_by(own)
-                batch = batch.with_past(memory.past_size)
+                own = own.with_past(memory.past_size)
+                if replayed:
+                    batch = batch.select(slice(batch.ages.shape[0] - replayed)).followed_by(own)
+                batch = batch._replace(past=own.past)
             return batch, first._replace(seed=seed, **counts)
 
         return inputs
 
     def _updates(self, data: Any, drawn: Any, count: tf.Tensor, rate: Any, clock: Clock) -> Terms:
-        inputs = self._inputs(data, drawn, clock)
+        def loop(count: tf.Tensor) -> Any:
+            inputs = self._inputs(data, drawn, clock)
+            return repeat_updates(self.learner, inputs, rate, self._most_updates, count)
 
-        loop = functools.partial(repeat_updates, self.learner, inputs, rate, self._most_updates)
         compiles = self.plan.is_dense and self._most_updates > 1
         return self.learner.verified(*(devices.compiled(loop) if compiles else loop)(count))
 
 
 def padded(arrays: Any, size: int) -> Any:
     """Repeats rows up to `size`, since XLA would compile anew for each number of them."""
-    return tf.nest.map_structure(
-        lambda x: x if len(x) == size else np.resize(x, (size, *x.shape[1:])), arrays
-    )
+    if len(tf.nest.flatten(arrays)[0]) == size:
+        return arrays
+    return tf.nest.map_structure(lambda x: np.resize(x, (size, *x.shape[1:])), arrays)

@@ -31,10 +31,20 @@ def test_the_losses_follow_the_papers_step_by_step():
     scaled = (raw - raw.mean()) / raw.std()
     gain = np.where(scaled > 0, np.minimum(ratios, 1.2), np.maximum(ratios, 0.8)) * scaled
     assert (gain != ratios * scaled).any()
-    terms, _ = learner.objective.losses(batch, predicted)
+    terms, _ = learner.objective.losses(batch, predicted.without_bootstrap())
     assert_allclose(terms["policy_gradient_loss"][acts], -gain, atol=1e-5)
     errors = raw + (acted.baseline - predicted.baseline[:-1])[acts]
     assert_allclose(terms["baseline_loss"][acts], 0.25 * errors**2, atol=1e-5)
+
+
+def test_single_steps_have_the_losses_and_next_features_of_the_unrolls_they_came_from():
+    learner, whole, _ = fixed_learner(agent="ppo")
+    single = whole.as_single_steps()
+    assert single.has_action.shape == (1, LENGTH * ROWS)
+    assert len(np.unique(single.seeds, axis=0)) > ROWS
+    assert_allclose(learner.own_loss(single)[0], np.ravel(learner.own_loss(whole)), atol=1e-5)
+    following = np.reshape(learner.policy.predict(single).features[1], (LENGTH, ROWS, -1))
+    assert_allclose(following, learner.policy.predict(whole).features[1:], atol=1e-5)
 
 
 @pytest.mark.parametrize(

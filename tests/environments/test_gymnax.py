@@ -1,6 +1,7 @@
 import contextlib
 import functools
-import threading
+from threading import Event
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import tensorflow as tf
 
 from scalable_agent_v2 import Config
 from scalable_agent_v2.acting.player import Player
+from scalable_agent_v2.acting.stages import WorkerStage
 from scalable_agent_v2.environments.batches import make_batch
 from scalable_agent_v2.environments.tasks import EnvironmentOptions, find_task
 from scalable_agent_v2.errors import ConfigError, TaskError
@@ -20,13 +22,13 @@ OWN = "gymnax/tests.jax_worlds:Countdown"
 
 
 def players(tasks, shows_endings=False):
-    from scalable_agent_v2.acting.compiled_player import CompiledPlayer
-
     settings = {"agent": "a2c", "environments_per_actor": 2, "unroll_length": 5}
     plan = resolve(Config(tasks=tasks, level_name="simultaneous", task_aware="input", **settings))
     explore = functools.partial(plan.agent.explore, plan.make_policy())
-    yield CompiledPlayer(plan, explore, (), shows_endings=shows_endings)
-    yield Player(plan, explore, (), threading.Event(), shows_endings=shows_endings)
+    make = functools.partial(Player, plan, explore, (), Event(), shows_endings=shows_endings)
+    yield make()
+    with mock.patch("scalable_agent_v2.acting.player.make_stage", WorkerStage):
+        yield make()
 
 
 @pytest.mark.parametrize("shows_endings", [False, True])

@@ -20,7 +20,7 @@ from scalable_agent_v2.errors import ConfigError, suggest
 class Copy(NamedTuple):
     """The state of one copy of a game."""
 
-    key: Any
+    key: Any  # Its seed, and the number of its steps.
     game: Any
     observation: Any  # Of `game`. While an episode's last step is shown, that is the next one's.
     is_last: Any
@@ -40,8 +40,8 @@ class Game:
         self.reset, self.step = jax.jit(jax.vmap(self._reset)), jax.jit(jax.vmap(self._step))
 
     def _reset(self, seed: Any) -> tuple[Copy, Any]:
-        key, own = jax.random.split(jax.random.PRNGKey(seed))
-        observation, game = self._game.reset(own, self._parameters)
+        key = jnp.array([seed, 0], jnp.uint32)
+        observation, game = self._game.reset(key, self._parameters)
         copy = Copy(key, game, self._typed(observation), jnp.array(False))
         # A state has its final types only after a step, which may turn an integer into a float.
         action = jnp.zeros(self.action_space.shape, self.action_space.dtype.kind)
@@ -50,9 +50,9 @@ class Game:
 
     def _step(self, copy: Copy, action: Any) -> tuple[Copy, tuple[Any, ...]]:
         """Also returns the first five fields of `RawSteps`."""
-        key, own = jax.random.split(copy.key)
+        key = copy.key.at[1].add(1)  # As good as a split, which takes a loop on a CPU.
         observation, game, reward, terminated, truncated, info = self._game.step(
-            own, copy.game, action, self._parameters
+            key, copy.game, action, self._parameters
         )
         waits = copy.is_last  # Its next episode has begun already, and is only now shown.
         game, observation = _either(
@@ -70,7 +70,7 @@ class Game:
 
 
 class OwnBatch(Batch):
-    """For a worker. `acting.compiled_player` steps the same `Game` inside a TensorFlow graph."""
+    """For a worker. `acting.gymnax_stage` steps the same `Game` inside a TensorFlow graph."""
 
     def __init__(self, task: Task, options: EnvironmentOptions, size: int, render: bool) -> None:
         self._game = game = Game(task, options)

@@ -1,14 +1,17 @@
 """Lets a TensorFlow graph step the environments in worker processes."""
 
+import functools
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from dynamic_batching.library import load_library
 from scalable_agent_v2.environments.spaces import SharedSpec
 from scalable_agent_v2.environments.workers.handle import Worker
-from scalable_agent_v2.structs import ActorOutput, Episode, StepOutput
+from scalable_agent_v2.structs import Episode, StepOutput
 
 
 def step_signature(spec: SharedSpec, size: int | None) -> StepOutput:
@@ -28,7 +31,13 @@ def with_rows(example: Any, size: int | None) -> Any:
     return tf.nest.map_structure(lambda x: tf.TensorSpec([size, *x.shape[1:]], x.dtype), example)
 
 
-class GraphEnvironments:
+@functools.cache
+def load_ops() -> Any | None:
+    source = Path(__file__).with_name("step.cc")
+    return load_library(source, "the op that steps environments", "each step goes through Python")
+
+
+class _Workers:
     """Workers are picked by index, so that one traced function serves them all.
 
     Errors do not cross the graph, which would mangle them: `collect` raises them afterwards.
@@ -36,57 +45,63 @@ class GraphEnvironments:
 
     def __init__(self, workers: Sequence[Worker], signature: StepOutput) -> None:
         self.workers, self.signature = workers, signature
-        self._episodes: list[list[Episode]] = [[] for _ in workers]
         self._errors: dict[int, BaseException] = {}
 
-    def current(self, index: int) -> StepOutput:
-        return _as_step([array.copy() for array in self._shown(index)])
-
-    def step(self, index: tf.Tensor, action: tf.Tensor) -> StepOutput:
-        """Call it inside `tf.function`."""
-        return _as_step(_in_python(self._step, [index, action], tf.nest.flatten(self.signature)))
-
-    def unroll(
-        self, index: Any, act: Callable[..., Any], start: tuple[StepOutput, Any, Any], length: int
-    ) -> tuple[ActorOutput, Any]:
-        """Plays inside the graph, with `act(step, state, time)`. Also returns the last state.
-
-        `start` is the first step, any example of an `AgentOutput`, and the first state.
-        """
-
-        def advance(before: Any, time: tf.Tensor) -> Any:
-            output, state = act(before[0], before[2], time)
-            return self.step(index, output.action), output, state
-
-        later, outputs, states = tf.scan(advance, tf.range(length), start, parallel_iterations=1)
-        first, _, state = start
-        steps = tf.nest.map_structure(lambda x, rest: tf.concat([x[None], rest], 0), first, later)
-        return ActorOutput(state, steps, outputs), tuple(each[-1] for each in states)
-
-    def collect(self, index: int) -> list[Episode]:
-        """Returns the episodes that have ended since the last call."""
-        episodes, self._episodes[index] = self._episodes[index], []
-        if index in self._errors:
-            raise self._errors.pop(index)
-        return episodes
-
-    def _step(self, index: np.ndarray, action: np.ndarray) -> list[np.ndarray]:
-        self._advance(int(index), action)
-        return [array.copy() for array in self._shown(int(index))]
-
-    def _advance(self, index: int, action: np.ndarray, rows: Any = slice(None)) -> None:
+    def _attempt(self, index: int, work: Callable[[Worker], Any]) -> Any:
+        """Returns None if this worker has failed, now or earlier."""
         if index not in self._errors:
             try:
-                self._episodes[index] += self.workers[index].step(action, rows)
+                return work(self.workers[index])
             except BaseException as error:
                 self._errors[index] = error
+                self.workers[index].refuse_steps()
+        return None
+
+    def _raise_any_error(self, index: int) -> None:
+        if index in self._errors:
+            raise self._errors.pop(index)
 
     def _shown(self, index: int) -> list[np.ndarray]:
         *flat, observation = self.workers[index].output
         return [*flat, *observation]
 
 
-class FinishingEnvironments(GraphEnvironments):
+class TrainingEnvironments(_Workers):
+    def current(self, index: int) -> StepOutput:
+        return _as_step([array.copy() for array in self._shown(index)])
+
+    def step(
+        self, index: tf.Tensor, channel: tf.Tensor, before: StepOutput, action: tf.Tensor
+    ) -> StepOutput:
+        """Call it inside `tf.function`, with that worker's `channel`."""
+        specs = tf.nest.flatten(self.signature)
+        if (ops := load_ops()) is None:
+            return _as_step(_in_python(self._step, [index, action], specs))
+        fields, is_done = ops.step_worker(channel, action, tf.nest.flatten(before))
+        is_done.set_shape([])
+
+        def finish(*_: Any) -> Any:
+            return True, _in_python(self._finish, [index], specs)
+
+        # It runs once or not at all. A `tf.cond` would change threads twice in each step.
+        start = is_done, _shaped(fields, specs)
+        return _as_step(tf.while_loop(lambda is_done, _: ~is_done, finish, start)[1])
+
+    def collect(self, index: int) -> list[Episode]:
+        """Returns the episodes that have ended since the last call."""
+        self._raise_any_error(index)
+        return self.workers[index].take_episodes()
+
+    def _step(self, index: np.ndarray, action: np.ndarray) -> list[np.ndarray]:
+        self._attempt(int(index), lambda worker: worker.step_quietly(action))
+        return [array.copy() for array in self._shown(int(index))]
+
+    def _finish(self, index: np.ndarray) -> list[np.ndarray]:
+        self._attempt(int(index), Worker.finish_step)
+        return [array.copy() for array in self._shown(int(index))]
+
+
+class FinishingEnvironments(_Workers):
     """For evaluation: an environment that has finished its episodes is dropped from the batch.
 
     The others are repeated up to a power of two, since oneDNN compiles anew for each number of
@@ -98,6 +113,13 @@ class FinishingEnvironments(GraphEnvironments):
         # A vector environment goes on with its finished copies, whose old actions may be illegal.
         self._needs_all = spec.has_mask
         self._rows = [np.zeros(0, np.intp) for _ in workers]
+        self._episodes: list[list[Episode]] = [[] for _ in workers]
+
+    def collect(self, index: int) -> list[Episode]:
+        """Returns the episodes that have ended since the last call."""
+        episodes, self._episodes[index] = self._episodes[index], []
+        self._raise_any_error(index)
+        return episodes
 
     def first(self, index: int) -> StepOutput:
         self._rows[index] = rows = np.arange(len(self.workers[index].tasks))
@@ -111,7 +133,8 @@ class FinishingEnvironments(GraphEnvironments):
 
     def _step_on(self, number: np.ndarray, action: np.ndarray) -> list[np.ndarray]:
         rows = self._rows[index := int(number)]
-        self._advance(index, action[: len(rows)], rows)
+        ended = self._attempt(index, lambda worker: worker.step(action[: len(rows)], rows))
+        self._episodes[index] += ended or ()
         is_playing = (self.workers[index].episodes_left[rows] > 0) & (index not in self._errors)
         places = np.flatnonzero(is_playing | (self._needs_all and is_playing.any()))
         self._rows[index], places = rows[places], _padded(places)
@@ -129,7 +152,10 @@ def _as_step(fields: Sequence[Any]) -> StepOutput:
 
 
 def _in_python(function: Callable[..., Any], inputs: Any, specs: Sequence[Any]) -> list[tf.Tensor]:
-    tensors: list[tf.Tensor] = tf.numpy_function(function, inputs, [x.dtype for x in specs])
+    return _shaped(tf.numpy_function(function, inputs, [x.dtype for x in specs]), specs)
+
+
+def _shaped(tensors: list[tf.Tensor], specs: Sequence[Any]) -> list[tf.Tensor]:
     for tensor, spec in zip(tensors, specs, strict=True):
         tensor.set_shape(spec.shape)
     return tensors

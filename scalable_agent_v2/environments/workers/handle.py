@@ -49,6 +49,7 @@ class Worker:
     """Each method waits for the process, and raises `Stopped` as soon as `stop` is set."""
 
     frame: Any  # [1], in shared memory: the run's clock, which new episodes are told.
+    channel: np.ndarray  # What the op of step.cc needs to reach the process.
     output: StepOutput  # Views of shared memory, which the next step overwrites.
 
     def __init__(self, name: str, timeout_seconds: float, stop: threading.Event) -> None:
@@ -120,6 +121,9 @@ class Worker:
         self.frame, self._actions, self.output = process.map_arrays(
             self._memory.fileno(), spec, len(work.tasks)
         )
+        fields = self._actions, *self.output[:-1], *self.output.observation
+        offsets = [field.ctypes.data - self.frame.ctypes.data for field in fields]
+        self.channel = np.array([self._connection.fileno(), self._memory.fileno(), *offsets])
         self.episodes_left = np.full(len(work.tasks), work.episodes or math.inf)
         if self.replacements:  # The same seed might lead to the same fault.
             work = work._replace(seed=[*work.seed, self.replacements])
@@ -134,11 +138,29 @@ class Worker:
     def step(self, actions: Any, rows: Any = slice(None)) -> list[Episode]:
         """Returns the episodes that have just ended."""
         self._actions[rows] = actions
-        episodes: list[Episode] = self._exchange(b"", self._timeout_seconds)
+        episodes: list[Episode] = self._exchange(process.STEP, self._timeout_seconds)
         left = self.episodes_left
         for each in episodes:
             left[each.environment] = 0 if each.capped else left[each.environment] - 1
         return episodes
+
+    def step_quietly(self, actions: Any) -> None:
+        """The episodes that end wait for `take_episodes`."""
+        self._actions[:] = actions
+        self._exchange(process.QUIET_STEP, self._timeout_seconds)
+
+    def finish_step(self) -> None:
+        """Waits for a quiet step that the op of step.cc has begun."""
+        self._exchange(None, self._timeout_seconds)
+
+    def take_episodes(self) -> list[Episode]:
+        episodes: list[Episode] = self._exchange(process.TAKE_EPISODES, self._timeout_seconds)
+        return episodes
+
+    def refuse_steps(self) -> None:
+        """Makes the op of step.cc fail at once. The process must then be closed or replaced."""
+        with socket.socket(fileno=os.dup(self._connection.fileno())) as ours:
+            ours.shutdown(socket.SHUT_RDWR)
 
     def render(self) -> Any:
         return self._call("render")
@@ -183,10 +205,11 @@ class Worker:
             ) from None
         return self._exchange(message, max(self._timeout_seconds, MIN_START_SECONDS))
 
-    def _exchange(self, message: bytes, seconds: float) -> Any:
+    def _exchange(self, message: bytes | None, seconds: float) -> Any:
         deadline = time.monotonic() + seconds
         try:
-            self._connection.send_bytes(message)
+            if message is not None:
+                self._connection.send_bytes(message)
             while not self._stop.is_set() and not self._poller.poll(100):
                 if time.monotonic() > deadline:
                     advice = "If it is only slow, raise --environment_timeout_seconds."
@@ -195,7 +218,7 @@ class Worker:
                     )
             if self._stop.is_set():
                 raise Stopped
-            reply = pickle.loads(self._connection.recv_bytes())
+            reply = pickle.loads(data) if (data := self._connection.recv_bytes()) else None
         except (EOFError, ConnectionError):
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self.process.wait(process.SECONDS_TO_CLOSE)

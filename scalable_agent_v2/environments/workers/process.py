@@ -35,6 +35,10 @@ from scalable_agent_v2.errors import ConfigError
 from scalable_agent_v2.structs import Episode, StepOutput
 
 SECONDS_TO_CLOSE = 2.0
+# The frequent commands are not pickled. A quiet step gets an empty reply, and its episodes wait
+# in the worker until they are taken. step.cc sends it too.
+STEP, QUIET_STEP, TAKE_EPISODES = b"", b"+", b"?"
+_UNPICKLED = {STEP: "step", QUIET_STEP: "step_quietly", TAKE_EPISODES: "take_episodes"}
 
 
 class Assignment(NamedTuple):
@@ -94,7 +98,7 @@ class HostedEnvironments:
         return validate(task, options)
 
     def reset(self, spec: spaces.SharedSpec, options: EnvironmentOptions, work: Assignment) -> None:
-        self._groups = []
+        self._groups, self._untaken = [], list[Episode]()
         size = len(work.tasks)
         self._spec, self._options, self._work = spec, options, work
         self._frame, self._actions, self._step = map_arrays(self._descriptor, spec, size)
@@ -142,9 +146,18 @@ class HostedEnvironments:
         ended = step.terminated | step.is_last
         if lost_a_life:
             ended[lost_a_life] = False
-        over = ended | (self._frames >= self._work.max_episode_frames)
+        over = ended
+        if self._work.max_episode_frames < math.inf:
+            over = ended | (self._frames >= self._work.max_episode_frames)
         rows_over = [row for row in over.nonzero()[0].tolist() if self._episodes_left[row]]
         return [self._finish_episode(row, capped=not ended[row]) for row in rows_over]
+
+    def step_quietly(self) -> None:
+        self._untaken += self.step()
+
+    def take_episodes(self) -> list[Episode]:
+        episodes, self._untaken = self._untaken, []
+        return episodes
 
     def render(self) -> Any:
         return self._groups[0].batch.render()
@@ -198,7 +211,10 @@ def main(socket_descriptor: int, memory_descriptor: int) -> None:
         while True:
             message = parent.recv_bytes()
             try:
-                command, arguments = pickle.loads(message) if message else ("step", ())
+                is_short = message in _UNPICKLED
+                command, arguments = (
+                    (_UNPICKLED[message], ()) if is_short else pickle.loads(message)
+                )
                 reply = getattr(hosted, command)(*arguments)
             except ConfigError as error:
                 reply = Failure(hosted.current_task, str(error), "")
@@ -207,7 +223,7 @@ def main(socket_descriptor: int, memory_descriptor: int) -> None:
                 place = f"(raised at {where.filename}, line {where.lineno})"
                 place = "" if Path(where.filename).parent == Path(__file__).parents[1] else place
                 reply = Failure(hosted.current_task, f"{type(error).__name__}: {error}", place)
-            parent.send_bytes(pickle.dumps(reply))
+            parent.send_bytes(b"" if reply is None else pickle.dumps(reply))
     _remove_scratch()
 
 

@@ -11,19 +11,15 @@ import numpy as np
 import tensorflow as tf
 
 import dynamic_batching
+from scalable_agent_v2.acting.stage_choice import make_stage
+from scalable_agent_v2.acting.stages import Script
 from scalable_agent_v2.agents import ActorLearnerAgent
 from scalable_agent_v2.backend import devices
-from scalable_agent_v2.backend.tracing import one_thread, trace
+from scalable_agent_v2.backend.tracing import one_thread
 from scalable_agent_v2.cluster.layout import this_host
-from scalable_agent_v2.environments.workers.graph import (
-    GraphEnvironments,
-    step_signature,
-)
-from scalable_agent_v2.environments.workers.handle import Worker, close_all
-from scalable_agent_v2.environments.workers.process import Assignment
 from scalable_agent_v2.plan import Plan
 from scalable_agent_v2.replay.codec import UnrollCodec
-from scalable_agent_v2.structs import Episode, StepOutput, Unrolls, stateless_seed
+from scalable_agent_v2.structs import ActorOutput, Episode, StepOutput, Unrolls, stateless_seed
 from scalable_agent_v2.training.impala.boredom import Boredom
 
 Delivery = tuple[Unrolls, list[Episode]]
@@ -88,24 +84,25 @@ class Actors:
     ) -> None:
         assert isinstance(plan.agent, ActorLearnerAgent)
         settings, self._codec = plan.acting, acting.codec
-        self._plan, self._acting, self._stop = plan, acting, stop
+        self._plan, self._acting = plan, acting
         self._host, self._hosts = host, this_host(plan.cluster.strategy).of
         self._size = settings.environments_per_actor
-        names = [f"actor {index}" for index in range(settings.num_actors)]
-        self._workers = [Worker(name, settings.environment_timeout_seconds, stop) for name in names]
-        self._environments = GraphEnvironments(self._workers, step_signature(plan.spec, self._size))
-        self._states = [devices.hosted(acting.policy.initial_state)(self._size) for _ in names]
+        actors = range(settings.num_actors)
+        self._states = [devices.hosted(acting.policy.initial_state)(self._size) for _ in actors]
         shape = self._size, self._codec.signature.agent_outputs.policy.shape[-1]
         noise = plan.agent.boredom_noise
-        self._boredoms = [Boredom(noise, shape, settings.unroll_length) for _ in names]
+        self._boredoms = [Boredom(noise, shape, settings.unroll_length) for _ in actors]
         self._pool = ThreadPoolExecutor(settings.num_actors, "actor")
         rows = settings.num_actors * self._size
         self._infer = dynamic_batching.batch_fn_with_options(maximum_batch_size=rows)(acting.infer)
         self._infer.in_turn = one_thread(held_threads=settings.num_actors + 2)
-        index, seed = tf.TensorSpec([], tf.int32), tf.TensorSpec([2], tf.int32)
-        example = index, self._environments.signature, self._states[0], seed, tf.TensorSpec(shape)
-        unroll = devices.hosted(self._unroll)
-        self._traced_unroll = trace(unroll, *example, held_threads=settings.num_actors + 1)
+        answer = tf.nest.map_structure(
+            lambda spec: tf.TensorSpec([self._size, *spec.shape[2:]], spec.dtype),
+            self._codec.signature.agent_outputs,
+        )
+        examples = answer, self._states[0], (tf.TensorSpec([2], tf.int32), tf.TensorSpec(shape))
+        script = Script(self._act, self._pack, *examples, held_threads=settings.num_actors + 1)
+        self._stage = make_stage(plan, plan.options, script, stop)
 
     def deliveries(self, start_frame: int) -> Iterator[Delivery]:
         settings, schedule = self._plan.acting, self._plan.schedule
@@ -130,54 +127,32 @@ class Actors:
 
     def play(self, index: int, tasks: list[str], frame: int) -> Delivery:
         """Returns an actor's next unrolls. Other tasks than before start new episodes."""
-        return self._workers[index].surviving(lambda: self._play(index, tasks, frame))
+        plan, version, boredom = self._plan, self._acting.version, self._boredoms[index]
+        stream = plan.acting.seed, index, frame, self._host
+        offsets = boredom.offsets(np.random.default_rng([*stream, _BOREDOM_STREAM]))
+        delivered, self._states[index], episodes, _ = self._stage.play(
+            index, tasks, stream, frame, self._states[index], stateless_seed(*stream), offsets
+        )
+        rows, frames, was_rewarded = map(np.asarray, delivered)
+        boredom.observe(was_rewarded)
+        places = np.array([plan.task_places[name] for name in tasks])
+        return Unrolls(rows, places, frames, np.full(len(tasks), version)), episodes
 
     def dismiss(self) -> None:
         """Only actors on other hosts need to be told that training has ended."""
 
     def close(self) -> None:
-        for worker in self._workers:
-            worker.interrupt()
+        self._stage.interrupt()
         self._infer.close()
         self._pool.shutdown(cancel_futures=True)
-        close_all(self._workers)
+        self._stage.close()
 
-    def _play(self, index: int, tasks: list[str], frame: int) -> Delivery:
-        plan, version = self._plan, self._acting.version
-        stream = plan.acting.seed, index, frame, self._host
-        if tasks != self._workers[index].tasks:
-            work = Assignment([plan.tasks[name] for name in tasks], stream, frame=frame)
-            self._workers[index].reset(plan.spec, plan.options, work)
-        self._workers[index].frame[0] = frame
-        first, boredom = self._environments.current(index), self._boredoms[index]
-        offsets = boredom.offsets(np.random.default_rng([*stream, _BOREDOM_STREAM]))
-        with tf.device(devices.HOST):  # Or its arguments would make a detour over a GPU.
-            rows, frames, was_rewarded, self._states[index] = self._traced_unroll(
-                index, first, self._states[index], stateless_seed(*stream), offsets
-            )
-        boredom.observe(np.asarray(was_rewarded))
-        places = np.array([plan.task_places[name] for name in tasks])
-        unrolls = Unrolls(
-            np.asarray(rows), places, np.asarray(frames), np.full(len(tasks), version)
-        )
-        return unrolls, self._environments.collect(index)
+    def _act(self, step: StepOutput, state: Any, time: Any, seed: Any, offsets: Any) -> Any:
+        policy, *rest = self._infer(step, state)
+        return self._acting.policy.choose((policy + offsets, *rest), seed + [0, time])
 
-    def _unroll(
-        self, index: tf.Tensor, first: StepOutput, state: Any, seed: tf.Tensor, offsets: tf.Tensor
-    ) -> Any:
-        settings = self._plan.acting
-
-        def act(step: StepOutput, state: Any, time: tf.Tensor) -> Any:
-            policy, *rest = self._infer(step, state)
-            return self._acting.policy.choose((policy + offsets, *rest), seed + [0, time])
-
-        answer = tf.nest.map_structure(
-            lambda spec: tf.zeros([self._size, *spec.shape[2:]], spec.dtype),
-            self._codec.signature.agent_outputs,
-        )
-        start = first, answer, state
-        unrolls, state = self._environments.unroll(index, act, start, settings.unroll_length)
+    def _pack(self, unrolls: ActorOutput, seed: tf.Tensor, offsets: tf.Tensor) -> Any:
         steps = tf.math.count_nonzero(~unrolls.env_outputs.is_last[:-1], axis=0)
         was_rewarded = tf.reduce_any(unrolls.env_outputs.reward[1:] != 0, axis=0)
         rows = self._codec.pack(unrolls, offsets)
-        return rows, steps * settings.num_action_repeats, was_rewarded, state
+        return rows, steps * self._plan.acting.num_action_repeats, was_rewarded

@@ -56,8 +56,8 @@ class ActorLearnerTrainer(Trainer):
             rows = tf.TensorSpec([self._size, self.acting.codec.row_bytes], tf.uint8)
             self._annotate = trace(self._annotated, rows, Clock().seed)
         self._mixer = Mixer(plan, self._codec, self.memory)
-        # The deep torso's update outweighs all the acting, and its ops are worth sharing out.
-        in_turn = self._hosts.count == 1 and plan.network.torso != "deep"
+        # With images the update is what the actors wait for, so its ops are shared among cores.
+        in_turn = self._hosts.count == 1 and "image" not in plan.spec.kinds
         example = self._mixer.signature, np.float32(0), Clock()
         self._learn = trace(self._update, *example, in_turn=in_turn)
 
@@ -77,9 +77,10 @@ class ActorLearnerTrainer(Trainer):
             for update in itertools.count(first_update):
                 (fresh, episodes), upcoming = upcoming, next(arrivals)
                 (new_frames,) = self._hosts.total(int(fresh.frames.sum()))
-                self._put(update + 1, upcoming[0], frame + new_frames)  # It is mixed meanwhile.
                 batch, rate = mixer.get(), plan.learning_rate_at(frame)
                 clock = self.next_clock(update, frame, new_frames)
+                # Last, so that the mixer takes the GIL only once the update has given it up.
+                self._put(update + 1, upcoming[0], frame + new_frames)
                 try:
                     metrics = self._learn(batch, rate, clock)
                 except tf.errors.OpError as error:

@@ -1,0 +1,69 @@
+import contextlib
+import functools
+import threading
+import time
+
+import gymnasium
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from scalable_agent_v2 import Config
+from scalable_agent_v2.acting.player import Player
+from scalable_agent_v2.environments.workers import graph
+from scalable_agent_v2.environments.workers.handle import Worker
+from scalable_agent_v2.errors import TaskError
+from scalable_agent_v2.resolve.plans import resolve
+
+
+class Sum(gymnasium.Env):
+    """Shows the sum of its actions, for five steps. Its third step may be slow, or fail."""
+
+    observation_space = gymnasium.spaces.Box(0, 99, (3,))
+    action_space = gymnasium.spaces.Discrete(7)
+
+    def __init__(self, pause=0.0):
+        self.pause = pause
+
+    def reset(self, *, seed=None, options=None):
+        self.shown = np.zeros(3, np.float32)
+        return self.shown, {}
+
+    def step(self, action):
+        self.shown = self.shown + np.float32([1, action, 0])
+        if self.shown[0] == 3:
+            time.sleep(self.pause)  # A negative one raises.
+        return self.shown, float(action), self.shown[0] == 5, False, {}
+
+
+def play(pause):
+    sizes = {"environments_per_actor": 3, "unroll_length": 12, "normalize_observations": False}
+    plan = resolve(Config(level_name=f"{__name__}:Sum", agent="a2c", **sizes))
+    plan = plan.changed(tasks=[f"{__name__}:Sum(pause={pause})"])
+    spec = plan.spec.tasks
+    spec[plan.schedule.tasks[0]] = next(iter(spec.values()))
+    explore = functools.partial(plan.agent.explore, plan.make_policy())
+    player = Player(plan, explore, (), threading.Event(), shows_endings=False)
+    with contextlib.closing(player):
+        return player.play(0)
+
+
+@pytest.mark.parametrize("pause, has_op", [(0, True), (0.01, True), (0, False)])
+def test_quick_and_slow_steps_show_what_their_actions_led_to(pause, has_op, monkeypatch):
+    waits, finish_step = [], Worker.finish_step
+    monkeypatch.setattr(Worker, "finish_step", lambda x: waits.append(finish_step(x)))
+    if not has_op:
+        monkeypatch.setattr(graph, "load_ops", lambda: None)
+    played = play(pause)
+    _, steps, acted = tf.nest.map_structure(np.asarray, played.unrolls)
+    np.testing.assert_array_equal(steps.reward[1:], acted.action)
+    np.testing.assert_array_equal(steps.observation[0][1:5, :, 1], acted.action[:4].cumsum(0))
+    assert steps.terminated[:, 0].nonzero()[0].tolist() == [5, 10]
+    totals = acted.action[:10].reshape(2, 5, 3).sum(axis=1).ravel().tolist()
+    assert [episode.raw_return for episode in played.episodes] == totals
+    assert 2 * bool(pause) <= len(waits) < 12, "Python waits for the slow steps, and not for all."
+
+
+def test_an_error_in_the_middle_of_an_unroll_is_raised_with_its_cause():
+    with pytest.raises(TaskError, match="sleep length must be non-negative"):
+        play(-1)
