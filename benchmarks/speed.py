@@ -59,7 +59,7 @@ AGENTS = {
     "TD3": {"agent": "td3", "level_name": "Pendulum-v1"},
 }
 # Of the workloads MinAtar-peer-N and Pong-peer-N, which run only if they are named.
-PEERS_BEST_BATCH, PEERS_BEST_ON_PONG = 1024, 64
+PEERS_BEST_BATCH, PEERS_BEST_ON_PONG = 1024, 128
 WORKLOADS = {
     "default": Workload({}, is_whole_run=True),
     "narrow": Workload(ITS_NETWORK, is_whole_run=True),
@@ -87,7 +87,7 @@ WORKLOADS |= {"PPO-gymnax": Workload(COMPILED), "PPO-gymnax-peer": Workload(COMP
 USUAL = [name for name in WORKLOADS if "bfloat16" not in name or has_bfloat16()]
 for size in (64, 128, 256, 512, 1024, 2048):
     WORKLOADS[f"MinAtar-peer-{size}"] = Workload(breakout(size), "sample_factory")
-for size in (16, 32, 64, 128):
+for size in (16, 32, 64, 128, 256):
     WORKLOADS[f"Pong-peer-{size}"] = Workload(pong(size), "sample_factory", longer=2)
 RATIOS = [
     *((name, f"{name}-peer") for name in ("Pong", "MinAtar", *AGENTS, "PPO-gymnax")),

@@ -46,7 +46,11 @@ def fixed_batch(learner, ratio, rows=ROWS):
     stored = {"discount": 0.5 * ones, "importance_weight": ones} if is_off_policy else {}
     seeds = tf.reshape(tf.range(2 * rows), [rows, 2])
     batch = Batch(unrolls, fixed_ages(ratio, rows), unrolls.agent_outputs.policy, seeds)
-    return batch._replace(stored=stored | learner.objective.round_fields(batch))
+    batch = batch._replace(stored=stored | learner.objective.round_fields(batch))
+    if size := max([0, *(getattr(x, "past_batch_size", 0) for x in learner.hooks.methods)]):
+        past = batch._replace(ages=fixed_ages(1, rows), draw_odds=tf.ones(rows))
+        batch = batch._replace(past=past.take(np.arange(size) % (rows // 2)))
+    return batch
 
 
 def fixed_learner(given=None, **settings):

@@ -44,6 +44,8 @@ SUITES = {
     "cw10": tuple(f"metaworld/{task}" for task in _CW10),
     "procgen": tuple(f"procgen/{game}" for game in _PROCGEN),
     "minihack": tuple(f"minihack/{level}" for level in _MINIHACK),
+    "shifted": tuple(f"shifted/CartPole-v1(shift={number})" for number in range(10)),
+    "shifted_acrobot": tuple(f"shifted/Acrobot-v1(shift={number})" for number in range(10)),
 }
 
 
@@ -66,6 +68,7 @@ ENGINES = {  # By family.
     "procgen": Engine("envpool", "procgen"),
     "envpool": Engine("envpool", "envpool"),
     "minihack": Engine("minihack", "minihack", 3e6, 8),
+    "shifted": Engine("gymnasium", "", evaluated_together=10),
 }
 OF_GYM = Engine("gymnasium", "")
 

@@ -164,6 +164,11 @@ def _tidy_level(family: str, level: str) -> str:
     if family == "minihack":
         level = re.sub(r"^minihack-|-v0$", "", level, flags=re.IGNORECASE)
         return suites.MINIHACK_LEVELS.get(level.lower(), level)
+    if family == "shifted":
+        ids = {name.lower(): name for name in gymnasium.registry}
+        if level.lower() not in ids:
+            raise ConfigError(f"Gymnasium has no task {level!r}. {suggest(level, ids.values())}")
+        return ids[level.lower()]
     if family in ("minigrid", "dmlab", "envpool", "gymnax"):
         return level
     level = re.sub(r"[\s-]+", "_", level.lower())

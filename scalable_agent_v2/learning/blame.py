@@ -22,7 +22,7 @@ def blame_method(learner: Learner, error: tf.errors.OpError, batch: Batch, clock
 
     prepared = hooks.prepare(batch)
     with tf.GradientTape(persistent=True) as tape:
-        terms, own_loss = learner.loss_terms(prepared)[1], learner.own_loss(prepared)
+        terms, own_loss = learner.loss_terms(prepared)[1], learner.view.own_loss(prepared)
     if not is_finite(own_loss):
         return
     for name, (method, hook) in hooks.authors.items():

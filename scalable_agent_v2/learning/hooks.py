@@ -17,6 +17,7 @@ from scalable_agent_v2.structs import ActorOutput, Batch, Clock, Predictions, Re
 
 _OF_THE_LOG = {"kind", "frames", "seconds", "episode_returns", "replay_shares", "episode_infos"}
 _OF_THE_LOG |= {"policy_lag", "frames_per_second", "learning_rate", "total_loss", "gradient_norm"}
+_OF_THE_LOG |= {"frames_in_episodes", "returns_by_frames"}
 _LEFT_NAN = "it left NaN or infinity in the learner's weights, or NaN in its own variables."
 
 

@@ -44,7 +44,7 @@ class Learner:
         # An extension that plays weights of its own, as modules do, also averages them itself.
         is_played = not any(each.only_plays for each in policy.extensions.values())
         self._average = PolicyAverage(policy.named_weights, settings.policy_average * is_played)
-        self.view = LearnerView(self.trained, self.own_loss, methods)
+        self.view = LearnerView(self.trained, self.own_terms, methods)
         self.hooks = Hooks(methods, self.view, is_replicated=self.replicas.count > 1)
         self.trained.add_methods(self.hooks.state, untrained=self.view.copied_weights)
         self.state: dict[str, Mapping[str, tf.Variable]] = {  # For checkpoints.
@@ -126,9 +126,9 @@ class Learner:
         has_action = batch.has_action
         return {name: tf.where(has_action, term, 0.0) for name, term in terms.items()}, measured
 
-    def own_loss(self, batch: Batch) -> tf.Tensor:
+    def own_terms(self, batch: Batch) -> Terms:
         terms, _ = self.objective.losses(batch, self.objective.predict(batch))
-        return tf.where(batch.has_action, tf.add_n(list(terms.values())), 0.0)
+        return {name: tf.where(batch.has_action, term, 0.0) for name, term in terms.items()}
 
     def priorities(self, fresh: Batch) -> tf.Tensor:
         """Returns those with which new unrolls enter the replay, as in Horgan et al. (2018)."""

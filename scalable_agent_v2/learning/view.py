@@ -11,18 +11,18 @@ from scalable_agent_v2.networks import torsos
 from scalable_agent_v2.networks.hidden_layers import HiddenLayers
 from scalable_agent_v2.networks.statistics import ObservationStatistics
 from scalable_agent_v2.replay.ratio import most_replayed
-from scalable_agent_v2.structs import Batch
+from scalable_agent_v2.structs import Batch, Terms
 
 
 class LearnerView:
     def __init__(
         self,
         trained: TrainedWeights,
-        own_loss: Callable[[Batch], tf.Tensor],
+        own_terms: Callable[[Batch], Terms],
         methods: Sequence[Method],
     ) -> None:
         policy, critics = trained.policy, trained.critics
-        self._trained, self.own_loss = trained, own_loss
+        self._trained, self.own_terms = trained, own_terms
         self._replay_ratio = sum(x.replay_ratio for x in methods if isinstance(x, Replay))
         self.named_weights, self.weight_groups = dict(trained.named), trained.groups
         self.weights = list(trained.named.values())
@@ -45,6 +45,9 @@ class LearnerView:
     def modules(self) -> ModuleStore:
         store: ModuleStore = self._extension("modules", "`num_modules`")
         return store
+
+    def own_loss(self, batch: Batch) -> tf.Tensor:
+        return tf.add_n(list(self.own_terms(batch).values()))
 
     def tasks_of(self, batch: Batch) -> tf.Tensor:
         return self._trained.policy.tasks_of(batch.unrolls.env_outputs)
@@ -81,4 +84,4 @@ class _NetworkCopy:
         copies = {name: tf.Variable(weight.read_value()) for name, weight in of_critics}
         self.weights, self.predict = [*policy.weights, *copies.values()], policy.predict
         self.named_variables = policy.named_variables | copies
-        self.statistics = policy.network.statistics
+        self.statistics, self.extensions = policy.network.statistics, policy.extensions

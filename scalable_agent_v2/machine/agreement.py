@@ -100,6 +100,11 @@ class Trial:
         host, rate = this_host(plan.cluster.strategy), plan.learning_rate_at(0)
         with tf.device(devices.HOST):
             batches = [each.select(slice(host.number, None, host.of)) for each in self._batches]
+            of_rounds = map(learner.objective.round_fields, batches)
+            batches = [
+                x._replace(stored={**x.stored, **own})
+                for x, own in zip(batches, of_rounds, strict=True)
+            ]
             batches = [each._replace(stored=learner.hooks.stored_fields(each)) for each in batches]
         if plan.replay and plan.replay.past_batch_size:
             batches = [each._replace(past=each) for each in batches]

@@ -1,5 +1,6 @@
 """Times the network alone, for the benchmark's ceiling."""
 
+import math
 import time
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +11,8 @@ from scalable_agent_v2.backend import devices
 from scalable_agent_v2.backend.tracing import trace
 from scalable_agent_v2.networks import PolicyNetwork
 from scalable_agent_v2.structs import ActorOutput
+
+_MOST_NUMBERS = 10_000_000  # In a timed batch. A larger one is no quicker, and can take minutes.
 
 
 def network_costs(
@@ -43,5 +46,6 @@ def network_costs(
             spent = time.monotonic() - start
         return spent / (calls * length * size)
 
-    sizes = {max(batch_size // 4, 1), batch_size, 2 * batch_size}
+    most = max(_MOST_NUMBERS // (length * sum(math.prod(x.shape) for x in policy.spec.inputs)), 1)
+    sizes = {min(size, most) for size in (max(batch_size // 4, 1), batch_size, 2 * batch_size)}
     return min(cost(forward, size) for size in sizes), min(cost(training, size) for size in sizes)

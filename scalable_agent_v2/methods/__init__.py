@@ -3,8 +3,10 @@
 from scalable_agent_v2.methods.absent_cloning import AbsentCloning
 from scalable_agent_v2.methods.agem import Agem
 from scalable_agent_v2.methods.anchor import Anchor
+from scalable_agent_v2.methods.c_chain import C_Chain
 from scalable_agent_v2.methods.clear import Clear
 from scalable_agent_v2.methods.clonex import Clonex
+from scalable_agent_v2.methods.continual_backprop import ContinualBackprop
 from scalable_agent_v2.methods.ewc import Ewc
 from scalable_agent_v2.methods.ewc_per_task import EwcPerTask
 from scalable_agent_v2.methods.extension import ExtendedPolicy, Forward, PolicyExtension
@@ -21,7 +23,9 @@ from scalable_agent_v2.methods.redo import Redo
 from scalable_agent_v2.methods.replay import Replay
 from scalable_agent_v2.methods.reset import Reset
 from scalable_agent_v2.methods.shrink_and_perturb import ShrinkAndPerturb
+from scalable_agent_v2.methods.si import Si
 from scalable_agent_v2.methods.teacher import Teacher
+from scalable_agent_v2.methods.weight_clipping import WeightClipping
 from scalable_agent_v2.structs import (
     Batch,
     Clock,
@@ -37,9 +41,11 @@ __all__ = [
     "Agem",
     "Anchor",
     "Batch",
+    "C_Chain",
     "Clear",
     "Clock",
     "Clonex",
+    "ContinualBackprop",
     "Ewc",
     "EwcPerTask",
     "ExtendedPolicy",
@@ -65,7 +71,9 @@ __all__ = [
     "ReplayContents",
     "Reset",
     "ShrinkAndPerturb",
+    "Si",
     "TaskMasks",
     "Teacher",
+    "WeightClipping",
     "setting",
 ]

@@ -1,32 +1,37 @@
 """Averaged gradient episodic memory (Chaudhry et al. 2019).
 
-Its memory is the reservoir, so it needs no boundaries and also holds the present task. The
-memory's loss is V-trace's. Replayed unrolls take the place of fresh ones, as under `replay`.
+Its memory is a uniform sample of the earlier phases, and the memory's loss is the agent's own.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from scalable_agent_v2.lazy import tf
-from scalable_agent_v2.methods.protocol import Learner, Statistics
+from scalable_agent_v2.methods.protocol import Learner, Method, Statistics, setting
 from scalable_agent_v2.methods.replay import Replay
-from scalable_agent_v2.structs import Batch, Clock, Predictions, Terms
+from scalable_agent_v2.structs import Batch, Clock, Predictions
 
 
 class Agem(Replay):
-    """Learns from fresh unrolls, but drops the part of the gradient that opposes the replay's."""
+    """Drops the part of the gradient that would raise the loss on a batch of earlier phases."""
 
-    replay_ratio: float = 0.25
+    told = "boundaries"
+    replay_ratio: float = 0.0
+    past_batch_size: int = setting(  # type: ignore[misc]
+        32, "Unrolls of earlier phases that each update looks at.", low=1, high=16384
+    )
+
+    def check(self, methods: Sequence[Method]) -> None:
+        if self.replay_ratio:
+            raise ValueError("it gives up no fresh unroll. Give past_batch_size, not replay_ratio.")
 
     def build(self, learner: Learner) -> None:
         self.learner = learner
 
-    def losses(self, batch: Batch, predicted: Predictions, terms: Terms) -> Terms:
-        return {name: (1.0 - batch.is_replayed) * term for name, term in terms.items()}
-
     def statistics(self, batch: Batch, predicted: Predictions, clock: Clock) -> Statistics:
-        memory = batch.select(self.learner.replay_rows(batch))
         with tf.GradientTape() as tape:
-            loss = tf.reduce_sum(memory.is_replayed * self.learner.own_loss(memory))
+            loss = tf.reduce_sum(batch.past.is_replayed * self.learner.own_loss(batch.past))
         parts = tape.gradient(loss, self.learner.weights, unconnected_gradients="zero")
         return {"memory": list(map(tf.convert_to_tensor, parts))}
 

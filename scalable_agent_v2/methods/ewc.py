@@ -1,41 +1,45 @@
-"""Online elastic weight consolidation (Schwarz et al. 2018), on the policy's Fisher diagonal."""
+"""Online elastic weight consolidation (Schwarz et al. 2018), on the policy's Fisher diagonal.
+
+The Fisher and the penalty are Continual World's, so that its costs carry over. Schwarz et al. also
+normalise each task's Fisher, and CORA adds that of the value.
+"""
 
 from __future__ import annotations
 
 from scalable_agent_v2.lazy import tf
+from scalable_agent_v2.methods.consolidation import weighted_distance, zeros_like_weights
 from scalable_agent_v2.methods.protocol import Learner, Method, Statistics, setting
 from scalable_agent_v2.structs import Batch, Clock, Predictions, Terms
 
 OBSERVED_UPDATES = 100  # At the end of each phase.
+LEAST_FISHER = 1e-5
 
 
 class Ewc(Method):
     """Holds each weight near its value at the last phase's end, as far as the policy needed it."""
 
     told = "boundaries"
-    cost: float = setting(0.00016, "Weight of the penalty.", low=0, high=1e9)
-    decay: float = setting(0.9, "Share of older importances that a boundary keeps.", low=0, high=1)
+    cost: float = setting(1.0, "Weight of the penalty.", low=0, high=1e9)
+    decay: float = setting(1.0, "Share of older importances that a boundary keeps.", low=0, high=1)
 
     def build(self, learner: Learner) -> None:
         self.learner = learner
-        self.anchors, self.importances, self.fisher_sums = (
-            [tf.Variable(tf.zeros(w.shape), trainable=False) for w in learner.weights]
-            for _ in range(3)
-        )
+        self.anchors, self.importances, self.fisher_sums = map(zeros_like_weights, [learner] * 3)
+        self.observed = tf.Variable(0.0, trainable=False)  # The steps that are in the sums.
 
     def penalty(self) -> Terms:
-        """½ Σ F (θ - θ*)², where θ* are the weights at the last phase's end."""
-        parts = zip(self.importances, self.learner.weights, self.anchors, strict=True)
-        distance = tf.add_n([tf.reduce_sum(f * tf.square(w - anchor)) for f, w, anchor in parts])
-        return {"ewc_loss": self.cost * 0.5 * distance}
+        """Σ F (θ - θ*)², where θ* are the weights at the last phase's end."""
+        distance = weighted_distance(self.learner, self.importances, self.anchors)
+        return {"ewc_loss": self.cost * distance}
 
     def statistics(self, batch: Batch, predicted: Predictions, clock: Clock) -> Statistics:
+        is_observed = clock.updates_left <= OBSERVED_UPDATES
         scores = tf.cond(
-            clock.updates_left <= OBSERVED_UPDATES,
+            is_observed,
             lambda: self._scores(batch),
             lambda: [tf.zeros(w.shape) for w in self.learner.weights],
         )
-        return {"scores": scores}
+        return {"scores": scores, "steps": tf.where(is_observed, tf.size(batch.has_action), 0)}
 
     def after_update(self, statistics: Statistics, clock: Clock) -> None:
         """Scores of freshly drawn actions are independent with mean zero.
@@ -44,15 +48,20 @@ class Ewc(Method):
         """
         for total, score in zip(self.fisher_sums, statistics["scores"], strict=True):
             total.assign_add(tf.square(score))
+        self.observed.assign_add(tf.cast(statistics["steps"], tf.float32))
 
     def end_phase(self, clock: Clock) -> None:
-        """F ← decay × F + this phase's Fisher, scaled to a mean of 1 so that tasks count alike."""
-        mean = tf.reduce_mean(tf.concat([tf.reshape(f, [-1]) for f in self.fisher_sums], axis=0))
-        slots = self.importances, self.fisher_sums, self.anchors, self.learner.weights
+        """F ← decay × F + this phase's Fisher."""
+        slots = self.importances, self._fisher(), self.anchors, self.learner.weights
         for importance, fisher, anchor, weight in zip(*slots, strict=True):
-            importance.assign(self.decay * importance + tf.math.divide_no_nan(fisher, mean))
-            fisher.assign(tf.zeros_like(fisher))
+            importance.assign(self.decay * importance + fisher)
             anchor.assign(weight)
+        for total in (*self.fisher_sums, self.observed):
+            total.assign(tf.zeros_like(total))
+
+    def _fisher(self) -> list[tf.Tensor]:
+        means = (tf.math.divide_no_nan(total, self.observed) for total in self.fisher_sums)
+        return [tf.maximum(mean, LEAST_FISHER) for mean in means]
 
     def _scores(self, batch: Batch) -> list[tf.Tensor]:
         """Returns Σ ∇ log π(a), for actions that each row draws with its own seed."""

@@ -1,7 +1,7 @@
 """Elastic weight consolidation as Kirkpatrick et al. (2017) have it: a penalty for each phase.
 
 Their sum, Σ F (θ - θ*)², is (Σ F) (θ - θ̄)² and a constant, where θ̄ is the mean of the θ* weighted
-by the F. So its state does not grow. Each Fisher is found and scaled as `ewc`'s is.
+by the F. So its state does not grow. Each Fisher is found as `ewc`'s is.
 """
 
 from __future__ import annotations
@@ -13,9 +13,6 @@ from scalable_agent_v2.structs import Clock
 
 class EwcPerTask(Ewc):
     """Holds each weight near its value at every earlier phase's end, as far as each needed it."""
-
-    cost: float = 0.008
-    decay: float = 1.0
 
     def end_phase(self, clock: Clock) -> None:
         older = [self.decay * importance for importance in self.importances]

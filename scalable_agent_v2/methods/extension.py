@@ -18,6 +18,17 @@ class Forward(Protocol):
 
     def __call__(self, steps: StepOutput) -> Outputs: ...
 
+    def layer_inputs(
+        self, steps: StepOutput, weights: Mapping[str, tf.Tensor]
+    ) -> dict[str, tf.Tensor]:
+        """Returns the input of each of the policy's `layers`, from a pass with other weights."""
+
+    def like_layer(self, name: str, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        """Returns that layer's product or convolution, with another kernel and no bias."""
+
+    def with_additions(self, steps: StepOutput, additions: Mapping[str, tf.Tensor]) -> Outputs:
+        """Adds a tensor to each of the named layers' outputs, before its activation."""
+
     def with_weights_by_row(
         self,
         steps: StepOutput,
@@ -36,6 +47,7 @@ class ExtendedPolicy(Policy, Protocol):
 
     named_weights: dict[str, tf.Variable]
     replaceable: dict[str, Any]  # Its keys name the weights that `with_weights_by_row` can replace.
+    layers: dict[str, Any]  # Its keys name the dense layers and convolutions. Each has NAME/kernel.
     num_features: int
     num_heads: int
     spec: Any  # `spec.inputs` has the `kind`, `shape` and `dtype` of each part of an observation.

@@ -1,28 +1,28 @@
-"""The L2 baseline of Continual World (Wołczyk et al. 2021). Ours has a factor of ½."""
+"""The L2 baseline of Continual World (Wołczyk et al. 2021)."""
 
 from __future__ import annotations
 
 from scalable_agent_v2.lazy import tf
+from scalable_agent_v2.methods.consolidation import weighted_distance, zeros_like_weights
 from scalable_agent_v2.methods.protocol import Learner, Method, setting
 from scalable_agent_v2.structs import Clock, Terms
+from scalable_agent_v2.target_updates import update_target_variables
 
 
 class L2(Method):
-    """Holds all weights alike near their values at the last phase's end."""
+    """Holds the policy's weights near the last phase's, more firmly with each phase that ends."""
 
     told = "boundaries"
-    cost: float = setting(0.008, "Weight of the penalty.", low=0, high=1e9)
+    cost: float = setting(0.001, "Weight of the penalty, for each phase.", low=0, high=1e9)
 
     def build(self, learner: Learner) -> None:
-        self.weights = learner.weights
-        self.anchors = [tf.Variable(tf.zeros(w.shape), trainable=False) for w in self.weights]
-        self.has_anchors = tf.Variable(0.0, trainable=False)
+        self.learner, self.anchors = learner, zeros_like_weights(learner)
+        self.phases = tf.Variable(0.0, trainable=False)
 
     def penalty(self) -> Terms:
-        distances = [tf.nn.l2_loss(w - x) for w, x in zip(self.weights, self.anchors, strict=True)]
-        return {"l2_loss": self.cost * self.has_anchors * tf.add_n(distances)}
+        distance = weighted_distance(self.learner, [1.0] * len(self.anchors), self.anchors)
+        return {"l2_loss": self.cost * self.phases * distance}
 
     def end_phase(self, clock: Clock) -> None:
-        for anchor, weight in zip(self.anchors, self.weights, strict=True):
-            anchor.assign(weight)
-        self.has_anchors.assign(1.0)
+        update_target_variables(self.anchors, self.learner.weights)
+        self.phases.assign_add(1.0)

@@ -23,7 +23,8 @@ from scalable_agent_v2.settings.method_text import NONE, read_methods
 
 _IN_ORDER = """
     Modules Replay Clear Teacher AbsentCloning Anchor Agem KeepRecent KeepRewarded Ewc EwcPerTask
-    Mas L2 ProgressAndCompress Packnet Clonex L2Init ShrinkAndPerturb Redo Reset
+    Mas Si L2 ProgressAndCompress Packnet Clonex L2Init ShrinkAndPerturb Redo ContinualBackprop
+    WeightClipping C_Chain Reset
 """
 BUILT_IN: dict[str, type[Method]] = {
     name_of(kind): kind for kind in map(vars(built_in).__getitem__, _IN_ORDER.split())

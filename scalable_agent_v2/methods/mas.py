@@ -1,6 +1,7 @@
 """Memory aware synapses (Aljundi et al. 2018), on the policy's parameters.
 
-We scale each phase's importances to a mean of 1, and measure them during its last updates.
+Importances are Continual World's: a mean over 2,560 states, added up over the phases. We take
+those states from a phase's last updates.
 """
 
 from __future__ import annotations
@@ -8,28 +9,27 @@ from __future__ import annotations
 from typing import Any
 
 from scalable_agent_v2.lazy import tf
+from scalable_agent_v2.methods.consolidation import weighted_distance, zeros_like_weights
 from scalable_agent_v2.methods.protocol import Learner, Method, Statistics, setting
 from scalable_agent_v2.structs import Batch, Clock, Predictions, Terms
 
-OBSERVED_UPDATES = 10  # At the end of each phase. Each costs a backward pass for every unroll.
+OBSERVED_STATES = 2560  # Each costs a backward pass.
 
 
 class Mas(Method):
     """Holds each weight near its value at the last phase's end, as far as it moves the outputs."""
 
     told = "boundaries"
-    cost: float = setting(0.0008, "Weight of the penalty.", low=0, high=1e9)
+    cost: float = setting(0.001, "Weight of the penalty.", low=0, high=1e9)
 
     def build(self, learner: Learner) -> None:
         self.learner = learner
-        self.anchors, self.importances, self.sums = (
-            [tf.Variable(tf.zeros(w.shape), trainable=False) for w in learner.weights]
-            for _ in range(3)
-        )
+        self.anchors, self.importances, self.sums = map(zeros_like_weights, [learner] * 3)
+        self.observed = tf.Variable(0.0, trainable=False)  # The states that are in the sums.
+        self.batch_rows = tf.Variable(float(OBSERVED_STATES), trainable=False)  # On all devices.
 
     def penalty(self) -> Terms:
-        parts = zip(self.importances, self.learner.weights, self.anchors, strict=True)
-        distance = tf.add_n([tf.reduce_sum(x * tf.square(w - anchor)) for x, w, anchor in parts])
+        distance = weighted_distance(self.learner, self.importances, self.anchors)
         return {"mas_loss": self.cost * distance}
 
     def statistics(self, batch: Batch, predicted: Predictions, clock: Clock) -> Statistics:
@@ -40,21 +40,25 @@ class Mas(Method):
             return row + 1, [total + each for total, each in zip(sums, own, strict=True)]
 
         size = batch.ages.shape[0]
-        rows = tf.where(clock.updates_left <= OBSERVED_UPDATES, size, 0)
+        later_rows = tf.cast(clock.updates_left - 1, tf.float32) * self.batch_rows
+        rows = tf.where(later_rows < OBSERVED_STATES, size, 0)
         start = tf.constant(0), [tf.zeros(w.shape) for w in self.learner.weights]
-        return {"sums": tf.while_loop(lambda row, _: row < rows, add_row, start)[1]}
+        _, sums = tf.while_loop(lambda row, _: row < rows, add_row, start)
+        return {"sums": sums, "observed": rows, "batch_rows": size}
 
     def after_update(self, statistics: Statistics, clock: Clock) -> None:
         for total, each in zip(self.sums, statistics["sums"], strict=True):
             total.assign_add(each)
+        self.observed.assign_add(statistics["observed"])
+        self.batch_rows.assign(statistics["batch_rows"])
 
     def end_phase(self, clock: Clock) -> None:
-        mean = tf.reduce_mean(tf.concat([tf.reshape(x, [-1]) for x in self.sums], axis=0))
         slots = self.importances, self.sums, self.anchors, self.learner.weights
         for importance, total, anchor, weight in zip(*slots, strict=True):
-            importance.assign_add(tf.math.divide_no_nan(total, mean))
+            importance.assign_add(tf.math.divide_no_nan(total, self.observed))
             total.assign(tf.zeros_like(total))
             anchor.assign(weight)
+        self.observed.assign(0.0)
 
     def _sensitivities(self, one: Batch) -> list[tf.Tensor]:
         with tf.GradientTape() as tape:

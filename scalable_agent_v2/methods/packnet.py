@@ -1,7 +1,8 @@
 """PackNet (Mallya and Lazebnik 2018), with a head for each task.
 
-Pruning leaves every task an equal share of each matrix, and retraining takes the end of the task's
-own phase. The paper meets each task once. Here a task that comes again trains only its heads.
+As in Continual World, it packs the policy alone, and leaves every task an equal share of each
+matrix. There, retraining is further updates on stored data; here it takes the end of the task's own
+phase. The paper meets each task once. Here a task that comes again trains only its heads.
 """
 
 from __future__ import annotations
@@ -24,7 +25,10 @@ class Packnet(Method):
     def build(self, learner: Learner) -> None:
         self.learner, self.retraining = learner, LastShare(self.retraining_share)
         self._masking = learner.extensions["task_masks"]
-        for name in self._masking.shared_weights:
+        self._packed = [
+            x for x in self._masking.shared_weights if x in learner.weight_groups["policy"]
+        ]
+        for name in self._packed:
             if learner.named_weights[name].shape.rank > 1 and name not in self._masking.owners:
                 raise ValueError(f"it cannot mask {name}. Build the torso from Keras's layers.")
         self.has_pruned = tf.Variable(0.0, trainable=False)  # In this phase.
@@ -34,7 +38,7 @@ class Packnet(Method):
         owners, heads = self._masking.owners, self.learner.num_heads
         is_open = tf.gather(self._are_new(), clock.task) | (self.has_pruned == 1)
         owner = tf.where(is_open, self._num_packed() - self.has_pruned, -1.0)
-        frozen = {name: owner != owners.get(name, 0.0) for name in self._masking.shared_weights}
+        frozen = {name: owner != owners.get(name, 0.0) for name in self._packed}
         for name, weight in self.learner.named_weights.items():
             if name.startswith(HEADS):
                 width = weight.shape[-1]
@@ -58,7 +62,7 @@ class Packnet(Method):
 
     def _prune(self, task: tf.Tensor) -> None:
         (owners, horizons), own = self.learner.task_masks, self._num_packed()
-        for name, owner in owners.items():
+        for name, owner in ((name, owners[name]) for name in self._packed if name in owners):
             weight, is_free = self.learner.named_weights[name], owner == own
             sizes = tf.reshape(tf.where(is_free, tf.abs(weight), -1.0), [-1])
             ranks = tf.reshape(tf.argsort(tf.argsort(-sizes, stable=True)), weight.shape)
@@ -68,3 +72,4 @@ class Packnet(Method):
             owner.assign(tf.where(is_pruned, own + 1, owner))
         horizons.assign(tf.where(tf.one_hot(task, self.learner.num_heads) == 1, own, horizons))
         self.has_pruned.assign(1.0)
+        self.learner.reset_optimizer(self.learner.weights)

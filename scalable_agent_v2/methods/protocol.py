@@ -34,6 +34,8 @@ Statistics = dict[str, Any]  # Tensors, or lists of them.
 
 
 class Network(Protocol):
+    extensions: dict[str, Any]  # Those of its policy, by their names.
+
     @property
     def weights(self) -> Sequence[tf.Variable]:
         """The trainable variables."""
@@ -47,7 +49,6 @@ class Learner(Network, Protocol):
     named_weights: dict[str, tf.Variable]  # Such as policy_head/linear/kernel.
     # The same in two groups. Actions depend on those of "policy", and not on those of "critic".
     weight_groups: dict[str, dict[str, tf.Variable]]
-    extensions: dict[str, Any]  # Those of the learner's policy, by their names.
     policy_average: float  # The rate of --policy_average, or 0.
     num_features: int
     num_heads: int  # The last axis of each head's weights has this many equal parts, by task.
@@ -77,6 +78,9 @@ class Learner(Network, Protocol):
 
     def own_loss(self, batch: Batch) -> tf.Tensor:
         """Returns the learner's [T, B] loss without any method's terms, from a new forward pass."""
+
+    def own_terms(self, batch: Batch) -> Terms:
+        """Returns the named [T, B] terms whose sum is `own_loss`."""
 
     def random_weights(self, seed: tf.Tensor) -> list[tf.Tensor]:
         """Draws a value for each weight, from a normal as wide as an untrained network's."""

@@ -1,13 +1,14 @@
 """Recycling dormant neurons (Sokar et al. 2023). Activity is that of one update's batch.
 
-It leaves alone text, the LSTM, and layers whose outputs are summed, as in a residual block.
-With layer norm a new unit moves its layer's mean and deviation, so the outputs change a little.
+The paper is on ReLUs, which die at 0. A tanh dies at -1 or 1, so we also recycle a unit that is
+stuck at one of those.
 """
 
 from __future__ import annotations
 
 from scalable_agent_v2.lazy import tf
 from scalable_agent_v2.methods.protocol import Learner, Method, Statistics, setting
+from scalable_agent_v2.methods.units import renew_units, renewable_layers
 from scalable_agent_v2.structs import Batch, Clock, Predictions, Terms
 
 
@@ -20,21 +21,22 @@ class Redo(Method):
     )
 
     def build(self, learner: Learner) -> None:
-        self.learner = learner
-        self.layers = {k: x for k, x in learner.hidden_layers().items() if x.readers}
-        if not self.layers:
-            raise ValueError(
-                "it finds no dense layer or convolution in the torso that it can renew."
-            )
+        self.learner, self.layers = learner, renewable_layers(learner)
         self.recycled = tf.Variable(0.0, trainable=False)
 
     def statistics(self, batch: Batch, predicted: Predictions, clock: Clock) -> Statistics:
-        def activities() -> Statistics:
-            found = self.learner.activations(batch)
-            return {name: tf.reduce_sum(tf.abs(found[name]), axis=0) for name in self.layers}
+        """For each layer, [4, units]: the count, and the distances from 0, from 1 and from -1."""
 
-        idle = {name: tf.zeros(layer.kernel.shape[-1]) for name, layer in self.layers.items()}
-        return dict(tf.cond(self._is_due(clock), activities, lambda: idle))
+        def sums(outputs: tf.Tensor) -> tf.Tensor:
+            parts = tf.ones_like(outputs), outputs, outputs - 1, outputs + 1
+            return tf.stack([tf.reduce_sum(tf.abs(part), axis=0) for part in parts])
+
+        def observe() -> Statistics:
+            found = self.learner.activations(batch)
+            return {name: sums(found[name]) for name in self.layers}
+
+        idle = {name: tf.zeros([4, x.kernel.shape[-1]]) for name, x in self.layers.items()}
+        return dict(tf.cond(self._is_due(clock), observe, lambda: idle))
 
     def after_update(self, statistics: Statistics, clock: Clock) -> Terms:
         tf.cond(self._is_due(clock), lambda: self._recycle(statistics, clock), lambda: None)
@@ -43,20 +45,12 @@ class Redo(Method):
     def _is_due(self, clock: Clock) -> tf.Tensor:
         return (clock.updates + 1) % self.period == 0
 
-    def _recycle(self, activities: Statistics, clock: Clock) -> None:
-        weights, untrained = self.learner.weights, self.learner.random_weights(clock.seed)
-        new = {id(weight): x for weight, x in zip(weights, untrained, strict=True)}
-        dormant = {k: x <= self.threshold * tf.reduce_mean(x) for k, x in activities.items()}
-        for name in self.layers:
-            for own, weight in self.learner.named_weights.items():
-                if own.startswith(f"{name}/"):  # Its kernel, its bias, and those of its layer norm.
-                    self._replace(weight, dormant[name], new[id(weight)])
+    def _recycle(self, statistics: Statistics, clock: Clock) -> None:
+        dormant, stuck_at = {}, {}
+        for name, sums in statistics.items():
+            activity, from_one, from_minus_one = tf.unstack(sums[1:] / sums[0])
+            is_stuck = tf.minimum(from_one, from_minus_one) < self.threshold
+            stuck_at[name] = tf.where(is_stuck, (from_minus_one - from_one) / 2, 0.0)
+            dormant[name] = is_stuck | (activity <= self.threshold * tf.reduce_mean(activity))
             self.recycled.assign_add(tf.reduce_sum(tf.cast(dormant[name], tf.float32)))
-        for name, layer in self.layers.items():  # Last, or the next layer's new ones would undo it.
-            for kernel, units in layer.readers:
-                reads_one = tf.gather(tf.pad(dormant[name], [[1, 0]]), units + 1)
-                self._replace(kernel, reads_one[:, None], 0.0)
-
-    def _replace(self, weight: tf.Variable, where: tf.Tensor, new: tf.Tensor) -> None:
-        weight.assign(tf.where(where, new, weight))
-        self.learner.reset_optimizer([weight], where)
+        renew_units(self.learner, dormant, stuck_at, clock.seed)

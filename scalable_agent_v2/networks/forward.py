@@ -7,17 +7,55 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from scalable_agent_v2.networks import fused
+from scalable_agent_v2.networks.watching import intercepted
 from scalable_agent_v2.structs import Outputs, StepOutput
 
 
 class Forward:
     def __init__(
-        self, call: Callable[[StepOutput], Outputs], replaceable: Mapping[str, keras.Variable]
+        self,
+        call: Callable[[StepOutput], Outputs],
+        replaceable: Mapping[str, keras.Variable],
+        layers: Mapping[str, keras.Layer],
     ) -> None:
-        self._call, self._replaceable = call, replaceable
+        self._call, self._replaceable, self._layers = call, replaceable, layers
+        self._names = {id(layer): name for name, layer in layers.items()}
 
     def __call__(self, steps: StepOutput) -> Outputs:
         return self._call(steps)
+
+    def layer_inputs(
+        self, steps: StepOutput, weights: Mapping[str, tf.Tensor]
+    ) -> dict[str, tf.Tensor]:
+        found = {}
+
+        def note(layer: Any, inputs: tf.Tensor, call: Callable[[], tf.Tensor]) -> tf.Tensor:
+            found[self._names[id(layer)]] = tf.cast(inputs, tf.float32)
+            return call()
+
+        with fused.left_out(), intercepted(self._layers.values(), note):
+            self._call_with(weights, steps)
+        return found
+
+    def like_layer(self, name: str, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        if isinstance(layer := self._layers[name], keras.layers.Dense):
+            return inputs @ kernel
+        return layer.convolution_op(inputs, kernel)
+
+    def with_additions(self, steps: StepOutput, additions: Mapping[str, tf.Tensor]) -> Outputs:
+        def add(layer: Any, inputs: tf.Tensor, call: Callable[[], tf.Tensor]) -> tf.Tensor:
+            activation, extra = layer.activation, additions[self._names[id(layer)]]
+            object.__setattr__(
+                layer, "activation", lambda x: activation(x + tf.cast(extra, x.dtype))
+            )
+            try:
+                return call()
+            finally:
+                object.__setattr__(layer, "activation", activation)
+
+        with fused.left_out(), intercepted(map(self._layers.__getitem__, additions), add):
+            return self._call(steps)
 
     def with_weights_by_row(
         self,
@@ -31,9 +69,7 @@ class Forward:
         order = tf.argsort(-is_present, stable=True)
 
         def call_as(choice: tf.Tensor) -> Outputs:
-            values = weights_of(choice).items()
-            with keras.StatelessScope([(self._replaceable[name], x) for name, x in values]):
-                return self._call(steps)
+            return self._call_with(weights_of(choice), steps)
 
         def add_choice(place: tf.Tensor, so_far: Outputs) -> Any:
             def merged(axis: int, new: tf.Tensor, old: tf.Tensor) -> tf.Tensor:
@@ -50,3 +86,7 @@ class Forward:
             lambda place, _: place < present, add_choice, start, maximum_iterations=count
         )[1]
         return outputs
+
+    def _call_with(self, weights: Mapping[str, tf.Tensor], steps: StepOutput) -> Outputs:
+        with keras.StatelessScope([(self._replaceable[name], x) for name, x in weights.items()]):
+            return self._call(steps)

@@ -5,20 +5,16 @@ It watches a torso's calls of Keras's and Sonnet's layers, so it needs no knowle
 
 import collections
 import functools
-import types
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import keras
 import numpy as np
 import tensorflow as tf
 
 from scalable_agent_v2.networks.layers import Instruction, parts_of
 from scalable_agent_v2.networks.network import EncoderUse, as_rows
+from scalable_agent_v2.networks.watching import intercepted, kernel_and_bias
 from scalable_agent_v2.structs import Batch, HiddenLayer
-
-_OF_KERAS = keras.layers.Dense, keras.layers.Conv1D, keras.layers.Conv2D, keras.layers.Conv3D
-_OF_SONNET = ("Linear", "Conv1D", "Conv2D", "Conv3D")
 
 
 class _Call(NamedTuple):
@@ -79,13 +75,13 @@ class HiddenLayers:
             calls = _calls_of(torso, noise, tape)
         times_called = collections.Counter(id(call.layer) for call in calls)
         for place, readers in enumerate(_plain_readers(calls, tape)):
-            kernel, bias = _weights_of(calls[place].layer)
+            kernel, bias = kernel_and_bias(calls[place].layer)
             if id(kernel) not in self._names or times_called[id(calls[place].layer)] > 1:
                 continue
             pairs = []
             for call in (calls[reader] for reader in readers):
                 layers, start = ([call.layer], 0) if call.layer else (heads, first_feature)
-                for reading, _ in map(_weights_of, layers):
+                for reading, _ in map(kernel_and_bias, layers):
                     inputs = np.arange(reading.shape[-2]) - start
                     is_own = (inputs >= 0) & (inputs < call.inputs.shape[-1])
                     pairs.append((reading, np.where(is_own, inputs % kernel.shape[-1], -1)))
@@ -127,30 +123,13 @@ def _calls_of(torso: Any, inputs: tf.Tensor, tape: tf.GradientTape | None = None
     """On a `tape`, no gradient passes through a layer, so it shows which layers are neighbours."""
     calls: list[_Call] = []
 
-    def call(layer: Any, x: tf.Tensor, *arguments: Any, **options: Any) -> tf.Tensor:
-        y = kinds[id(layer)].__call__(layer, x, *arguments, **options)
+    def note(layer: Any, inputs: tf.Tensor, call: Callable[[], tf.Tensor]) -> tf.Tensor:
+        outputs = call()
         if tape is not None:
-            tape.watch(y := tf.stop_gradient(y))
-        calls.append(_Call(layer, x, y))
-        return y
+            tape.watch(outputs := tf.stop_gradient(outputs))
+        calls.append(_Call(layer, inputs, outputs))
+        return outputs
 
-    layers = {id(part): part for part in parts_of(torso) if _weights_of(part)[0] is not None}
-    kinds = {key: type(layer) for key, layer in layers.items()}
-    try:
-        for key, kind in kinds.items():  # Python looks for `__call__` in the class alone.
-            watched = types.new_class(kind.__name__, (kind,), {}, lambda x: x.update(__call__=call))
-            object.__setattr__(layers[key], "__class__", watched)
+    with intercepted((x for x in parts_of(torso) if kernel_and_bias(x)[0] is not None), note):
         features = torso(inputs)
-    finally:
-        for key, kind in kinds.items():
-            object.__setattr__(layers[key], "__class__", kind)
     return [*calls, _Call(None, features, features)]
-
-
-def _weights_of(layer: Any) -> tuple[Any, Any]:
-    """Returns its kernel and its bias, or None for each that it lacks."""
-    if isinstance(layer, _OF_KERAS) and layer.built:
-        return layer.kernel.value, layer.bias.value if layer.use_bias else None
-    if any(x.__name__ in _OF_SONNET and "sonnet" in x.__module__ for x in type(layer).__mro__):
-        return getattr(layer, "w", None), getattr(layer, "b", None)
-    return None, None

@@ -1,6 +1,7 @@
 """Any agent's network as a policy, with the extensions that methods have added to it."""
 
 import functools
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from scalable_agent_v2.methods.extension import MakeExtension, PolicyExtension
 from scalable_agent_v2.networks import layers, naming
 from scalable_agent_v2.networks.forward import Forward
 from scalable_agent_v2.networks.network import Network, as_rows
+from scalable_agent_v2.networks.watching import kernel_and_bias
 from scalable_agent_v2.structs import (
     ActorOutput,
     AgentOutput,
@@ -24,6 +26,7 @@ from scalable_agent_v2.structs import (
 from scalable_agent_v2.target_updates import update_target_variables
 
 Wrap = Callable[[Forward, StepOutput], Outputs]  # As `PolicyExtension.forward`.
+_IN_A_LOOP = "^core/|/text_torsos/"
 
 
 class PolicyNetwork:
@@ -42,6 +45,7 @@ class PolicyNetwork:
         self.distribution, self.is_greedy = self.network.distribution, False
         self.extensions: dict[str, PolicyExtension] = {}
         self.replaceable: dict[str, Any] = {}
+        self.layers: dict[str, Any] = {}
         blank = blank_step(self.spec, 2)
         self.infer(blank, self.initial_state(2))  # Creates the variables.
         self.num_features = int(self.network.encoder(blank.observation).shape[-1])
@@ -50,6 +54,7 @@ class PolicyNetwork:
         of_keras = {id(weight.value): weight for weight in self.network.weights}
         named = self.named_weights.items()
         self.replaceable = {name: of_keras[id(x)] for name, x in named if id(x) in of_keras}
+        self.layers = self._plain_layers()
         self.live_variables = self.variables  # Those that a copy for training has too.
         for extension in sorted((make() for make in extensions), key=lambda x: x.only_plays):
             if plays or not extension.only_plays:
@@ -101,7 +106,7 @@ class PolicyNetwork:
         """Takes [N, B] steps. `wrap` goes around the extensions."""
         call: Any = lambda steps: self.network(steps, last_actions, state)  # noqa: E731
         for each in filter(None, (*(x.forward for x in self.extensions.values()), wrap)):
-            call = functools.partial(each, Forward(call, self.replaceable))
+            call = functools.partial(each, Forward(call, self.replaceable, self.layers))
         outputs: Outputs = call(steps)
         return outputs
 
@@ -163,6 +168,15 @@ class PolicyNetwork:
     def _example_answer(self) -> Any:
         with tf.init_scope():
             return self.act(blank_step(self.spec, 2), self.initial_state(2), tf.constant([0, 0]))
+
+    def _plain_layers(self) -> dict[str, Any]:
+        """Keras's dense layers and convolutions, but for those that run in an LSTM's loop."""
+        parts = {id(kernel_and_bias(part)[0]): part for part in layers.parts_of(self.network)}
+        return {
+            name.removesuffix("/kernel"): parts[id(weight)]
+            for name, weight in self.named_weights.items()
+            if name in self.replaceable and id(weight) in parts and not re.search(_IN_A_LOOP, name)
+        }
 
     def _extend(self, extension: PolicyExtension) -> None:
         build = functools.partial(extension.build, self)

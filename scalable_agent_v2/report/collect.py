@@ -52,6 +52,10 @@ class Run:
         return measures.final_infos(self.rows)
 
     @functools.cached_property
+    def training_returns(self) -> dict[str, measures.Measured]:
+        return measures.training_returns(self.training)
+
+    @functools.cached_property
     def schedule(self) -> Schedule:
         return self.config.schedule()
 
@@ -64,22 +68,23 @@ class Run:
     def is_final(self) -> bool:
         return self.evaluated_at >= self.config.total_environment_frames
 
+    @functools.cached_property
+    def document(self) -> dict[str, Any]:
+        return self.folder.read_document()
+
     @property
     def versions(self) -> dict[str, str]:
-        return dict(self.folder.read_document()["versions"])
+        return dict(self.document["versions"])
 
     @functools.cached_property
     def edits(self) -> list[dict[str, Any]]:
         """Changes to the user's code, or to a flag that shapes results, during the run."""
-        return list(self.folder.read_document().get("edits", ()))
+        return list(self.document.get("edits", ()))
 
     @functools.cached_property
     def sources(self) -> dict[str, str]:
         """For each part that the user made, a short hash of each version that it was trained on."""
-        versions = [
-            *(x["sources"] for x in self.edits),
-            self.folder.read_document().get("sources", {}),
-        ]
+        versions = [*(x["sources"] for x in self.edits), self.document.get("sources", {})]
         return {k: " then ".join(x[k][:6] for x in versions if k in x) for k in versions[-1]}
 
     def at_phase_ends(self, task: str) -> Iterator[tuple[int, Phase, Point]]:

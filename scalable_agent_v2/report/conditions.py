@@ -42,7 +42,7 @@ def methods_and_costs(collection: Collection) -> pd.DataFrame:
 def _replay_bytes(run: Run) -> float:
     """A method's replay as it lies on the disk, and an off-policy agent's buffer in memory."""
     in_memory = run.training[-1].get("memory_bytes", 0) if run.training else 0
-    return float(in_memory + sum(x.stat().st_size for x in run.folder.path.glob("replay*.sqlite")))
+    return float(in_memory + run.folder.replay_bytes())
 
 
 def method_table(collection: Collection, score: str, scores: Mapping[str, str]) -> list[list[str]]:

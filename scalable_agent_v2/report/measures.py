@@ -1,5 +1,6 @@
-"""Measures of continual learning for one task of one run. Each rests on logged evaluations."""
+"""Measures of continual learning for one task of one run. Each rests on the run's log."""
 
+import collections
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
@@ -20,6 +21,11 @@ OF_THE_SCHEDULE = (NOT_TRAINED, NOT_LEFT, TRAINED_FIRST)  # These reasons surpri
 class Measured(NamedTuple):
     value: float
     error: float | None = None  # The standard error over episodes, with any scale taken as exact.
+
+
+class Areas(NamedTuple):
+    area: Measured  # Under a sequence's curve,
+    alone: Measured  # and under that of separate training on the same seed.
 
 
 class Undefined(Exception):
@@ -110,10 +116,10 @@ def zero_shot_transfer(history: History, scale: float) -> Measured:
     return _weighted([(1, history.at(first_trained)), (-1, history.at(0))], _positive(scale))
 
 
-def forward_transfer(history: History, separate: Curve, floor: float, scale: float) -> Measured:
-    """(area - separate area) / (1 - separate area) over its first phase (Wołczyk et al. 2021).
+def transfer_areas(history: History, separate: Curve, floor: float, scale: float) -> Areas:
+    """Returns the means of both curves over the task's first phase.
 
-    Areas are means of the curves, on a scale from `floor` (0) to `scale` above it (1).
+    They are on a scale from `floor` (0) to `scale` above it (1).
     """
     if not history.spans:
         raise Undefined(NOT_TRAINED)
@@ -121,13 +127,25 @@ def forward_transfer(history: History, separate: Curve, floor: float, scale: flo
     area = _area([x for x in history.curve.points if first.frames <= x.frames <= last.frames])
     if separate.untrained is None or separate.frames[-1] < span[1] - span[0]:
         raise Undefined("separate training was not evaluated over as many frames")
-    alone = _area(separate.points, until=span[1] - span[0])
-    if (room := floor + _positive(scale) - alone.value) <= 0:
+    alone, scale = _area(separate.points, until=span[1] - span[0]), _positive(scale)
+    return Areas(*(Measured((x - floor) / scale, e and e / scale) for x, e in (area, alone)))
+
+
+def forward_transfer(own: Areas, of_all_seeds: Sequence[Areas]) -> Measured:
+    """Returns one seed's part in (A - S) / (1 - S), where A and S are means over the seeds.
+
+    That ratio of means is Continual World's (Wołczyk et al. 2021). A seed's part is the ratio plus
+    the seed's effect on it, to first order. So the parts have that mean, and their spread shows
+    the luck of the sequence's runs and of the specialists'.
+    """
+    area, alone = np.mean([(x.area.value, x.alone.value) for x in of_all_seeds], axis=0).tolist()
+    if (room := 1 - alone) <= 0:
         raise Undefined("separate training leaves no room above it")
-    transfer = (area.value - alone.value) / room
-    if area.error is None or alone.error is None:
-        return Measured(transfer)
-    return Measured(transfer, math.hypot(area.error, (1 - transfer) * alone.error) / room)
+    transfer = (area - alone) / room
+    part = transfer + (own.area.value - area - (1 - transfer) * (own.alone.value - alone)) / room
+    if own.area.error is None or own.alone.error is None:
+        return Measured(part)
+    return Measured(part, math.hypot(own.area.error, (1 - transfer) * own.alone.error) / room)
 
 
 def measure(history: History, scale: float) -> Measures:
@@ -153,12 +171,30 @@ def final_infos(rows: Sequence[Row]) -> dict[str, dict[str, Measured]]:
     return finals
 
 
+def training_returns(rows: Sequence[Row]) -> dict[str, Measured]:
+    """Returns each task's mean return in training. An episode counts as often as it has frames.
+
+    That is the mean height of the training curve, however many episodes a row of the log covers.
+    A plain mean over episodes would be ruled by the short ones.
+    """
+    totals: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(2))
+    for row in rows:
+        for task, frames in row.get("frames_in_episodes", {}).items():
+            totals[task] += frames * row["returns_by_frames"][task], frames
+    return {task: Measured(float(x[0] / x[1])) for task, x in totals.items() if x[1]}
+
+
 def summarize(rows: Sequence[Row], schedule: Schedule) -> dict[str, Any]:
     """Returns the measures as summary.json holds them. Each task's own gain is its scale."""
     curves, infos = curves_of(rows), final_infos(rows)
     tasks = {x: measure(History(curve, schedule, x), curve.gain) for x, curve in curves.items()}
     found = {task: own.found | infos[task] for task, own in tasks.items()}
+    in_training = training_returns(rows)
+    for task in found.keys() & in_training.keys():
+        found[task]["training_return"] = in_training[task]
+    means = [own.value for own in in_training.values()]
     return {
+        "mean_training_return": float(np.mean(means)) if means else None,
         "evaluated_at_frame": max((curve.frames[-1] for curve in curves.values()), default=None),
         "tasks": {
             task: {name: x.value for name, x in own.items()} | dict.fromkeys(tasks[task].absent)

@@ -1,6 +1,7 @@
 """Measures every run of a collection, with one scale for each task."""
 
 import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -48,10 +49,16 @@ def scores_of(collection: Collection, scales: dict[str, Scale]) -> list[Score]:
         if run.is_final and (start := run.curves[task].untrained) and scales[task].gain:
             gains.setdefault(task, []).append(run.curves[task].points[-1].mean - start.mean)
     scores = [
-        _score(run, task, scales[task].gain, alone.get((task, run.config.seed)))
-        for run in collection.runs
-        for task in run.curves
+        _score(run, task, scales[task].gain) for run in collection.runs for task in run.curves
     ]
+    by_cell: dict[tuple[str, str, bool], list[Score]] = {}
+    for each in scores:
+        has_specialist = (each.task, each.run.config.seed) in alone
+        if has_specialist and each.run.config.level_name == "sequential":
+            by_cell.setdefault((each.run.condition, each.task, each.run.is_final), []).append(each)
+    for (_, task, _), seeds in by_cell.items():
+        specialists = [alone[task, each.run.config.seed] for each in seeds]
+        _add_forward_transfer(seeds, specialists, scales[task].gain)
     for run, task, own in scores:
         if task in gains and run.condition != separate:
             history, gain = measures.History(run.curves[task], run.schedule, task), gains[task]
@@ -59,22 +66,40 @@ def scores_of(collection: Collection, scales: dict[str, Scale]) -> list[Score]:
     return scores
 
 
-def _score(run: Run, task: str, scale: float, separate: Run | None) -> Score:
+def _score(run: Run, task: str, scale: float) -> Score:
     history = measures.History(run.curves[task], run.schedule, task)
     own = measures.measure(history, scale)
     own.take("scaled_score", measures.scaled_return, history, scale)
+    own.found |= run.final_infos[task]
+    if task in run.training_returns:
+        own.found["training_return"] = run.training_returns[task]
+    if task in run.successes:  # A rate has a scale of its own.
+        drop = functools.partial(measures.forgetting, if_learned=False)
+        own.take("success_forgetting", drop, history._replace(curve=run.successes[task]), 1.0)
     if run.config.level_name == "sequential":
         own.take("learned_return", measures.learned_return, history)
-    else:
-        separate = None
-    if separate:
-        floor = (alone := separate.curves[task]).means[0]
-        own.take("forward_transfer", measures.forward_transfer, history, alone, floor, scale)
-    own.found |= run.final_infos[task]
-    if task in run.successes:  # A rate has a scale of its own.
-        history = history._replace(curve=run.successes[task])
-        drop = functools.partial(measures.forgetting, if_learned=False)
-        own.take("success_forgetting", drop, history, 1.0)
-        if separate and (rates := separate.successes.get(task)):
-            own.take("success_forward_transfer", measures.forward_transfer, history, rates, 0, 1)
+        # As in Continual World, the last task of a single cycle counts as not forgotten.
+        for name in [x for x, reason in own.absent.items() if reason == measures.NOT_LEFT]:
+            if len(run.config.tasks) > 1 and run.is_final:
+                del own.absent[name]
+                own.found[name] = measures.Measured(0.0)
     return Score(run, task, own)
+
+
+def _add_forward_transfer(seeds: Sequence[Score], specialists: Sequence[Run], gain: float) -> None:
+    """Takes the scores of one condition and task, and the specialist of each one's seed."""
+    found: dict[str, list[tuple[measures.Measures, measures.Areas]]] = {}
+    for (run, task, own), alone in zip(seeds, specialists, strict=True):
+        theirs = alone.curves[task]
+        curves = {"forward_transfer": (run.curves[task], theirs, theirs.means[0], gain)}
+        if task in run.successes and task in alone.successes:
+            curves["success_forward_transfer"] = run.successes[task], alone.successes[task], 0, 1
+        for name, (ours, *rest) in curves.items():
+            try:
+                areas = measures.transfer_areas(measures.History(ours, run.schedule, task), *rest)  # type: ignore[arg-type]
+                found.setdefault(name, []).append((own, areas))
+            except measures.Undefined as reason:
+                own.absent[name] = str(reason)
+    for name, pairs in found.items():
+        for own, areas in pairs:
+            own.take(name, measures.forward_transfer, areas, [each for _, each in pairs])

@@ -10,9 +10,11 @@ from scalable_agent_v2.report.results import AVERAGES, Result, Results
 from scalable_agent_v2.report.scores import Score
 
 Cells = list[list[str]]  # A header, and then rows.
+_COLUMNS_OF_NAMES = ["condition", "other", "task", "evaluated_on", "trained_on", "run", "values"]
 _MEASURES = (
     "final_return",
     "cumulative_return",
+    "training_return",
     "forgetting",
     "zero_shot_transfer",
     "forward_transfer",
@@ -81,7 +83,7 @@ def tuning(results: Results) -> Cells:
 def csv_files(results: Results) -> Iterator[tuple[str, str]]:
     """Yields each file's name and text."""
     rounded = {"results": "%.6g", "averages": "%.6g", "comparisons": "%.6g", "conditions": "%.10g"}
-    for name in (*rounded, "scores", "curves", "matrix"):
+    for name in (*rounded, "scores", "curves", "matrix", "pairs"):
         yield f"{name}.csv", _as_csv(tidy.TABLES[name](results), rounded.get(name))
     if results.collection.trials:
         yield "sweep.csv", _as_csv(pd.DataFrame(results.collection.trials))
@@ -93,7 +95,7 @@ def _marked(results: Results, condition: str, label: str) -> str:
 
 def _as_csv(table: pd.DataFrame, float_format: str | None = None) -> str:
     """A spreadsheet would run a name that starts like a formula."""
-    for column in table.columns.intersection(["condition", "other", "task", "run", "values"]):
+    for column in table.columns.intersection(_COLUMNS_OF_NAMES):
         names = table[column].unique()
         safe = {x: f"'{x}" if x.lstrip().startswith(tuple("=+-@")) else x for x in names}
         table[column] = table[column].map(safe)

@@ -11,6 +11,7 @@ from scalable_agent_v2.errors import ConfigError, suggest
 from scalable_agent_v2.report.collect import Run, collect
 from scalable_agent_v2.report.conditions import methods_and_costs
 from scalable_agent_v2.report.estimates import Estimate
+from scalable_agent_v2.report.pairs import Pair, pairs_of
 from scalable_agent_v2.report.results import Results
 from scalable_agent_v2.settings.config import as_typed
 
@@ -25,6 +26,7 @@ def load_results(folder: str | os.PathLike[str], table: str = "scores") -> pd.Da
         scores: a run's measures of a task, each with its standard error.
         curves: an evaluation of a task.
         matrix: the evaluation of a task at a phase's end.
+        pairs: what one task's phase did to another task, as CORA measures it.
         training: the learner's metrics, and each task's episode_returns/TASK.
         settings: a run.
     The tables results, averages, comparisons and conditions are across seeds, as in the CSV files.
@@ -71,6 +73,16 @@ def _matrix(results: Results) -> pd.DataFrame:
                 yield *key, task, number, is_trained, *point, rates.get(point.frames)
 
     return _of_points(results, rows, ["task", "phase", "trained"])
+
+
+def _pairs(results: Results) -> pd.DataFrame:
+    rows = [
+        (*key, *pair)
+        for runs in results.collection.by_condition.values()
+        for run, key in zip(runs, map(_key, runs), strict=True)
+        for pair in pairs_of(run, runs)
+    ]
+    return pd.DataFrame(rows, columns=[*_OF_A_RUN, *Pair._fields])
 
 
 def _training(results: Results) -> pd.DataFrame:
@@ -145,6 +157,7 @@ TABLES: dict[str, Callable[[Results], pd.DataFrame]] = {
     "scores": _scores,
     "curves": _curves,
     "matrix": _matrix,
+    "pairs": _pairs,
     "training": _training,
     "settings": _settings,
     "results": _results,

@@ -25,7 +25,7 @@ _DIAGNOSTICS = (
 _OF_THE_LEARNER = (
     *("kind", "frames", "seconds", "frames_per_second", "episode_returns", "replay_shares"),
     *("policy_gradient_loss", "baseline_loss", "entropy_loss", "total_loss", "learning_rate"),
-    *("replay_size", "episode_infos"),
+    *("replay_size", "episode_infos", "frames_in_episodes", "returns_by_frames"),
 )
 _OF_LAYERS = ("dormant_units/", "feature_rank/", "weight_norm/")
 _MAX_TERMS, _POINTS = 32, 60

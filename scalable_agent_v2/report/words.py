@@ -54,6 +54,10 @@ def notes(results: Results) -> list[str]:
             for run in runs
             for edit in run.edits
         ],
+        "Trained, wholly or at first, by an earlier release in which the method was another "
+        "algorithm (see CHANGELOG.md)": [
+            f"{run} with {text}" for run in runs if (text := run.folder.read_former_method())
+        ],
         "Not started": collection.missing,
         "Left out, since another folder has the same settings and seed": collection.copies,
         "Logged without standard errors, so any rise counts as learning": [

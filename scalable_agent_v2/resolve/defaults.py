@@ -36,8 +36,9 @@ def kind_of_spaces(spec: SharedSpec) -> str:
 def fill_in(config: Config, kind: str, spec: SharedSpec) -> Config:
     """Gives a value to each setting that the run uses and that has none."""
     agent, has = agent_class(config.agent), _features(config, spec)
+    kinds = [kind, kind_of_spaces(spec)] if kind == "shifted" else [kind]  # Any task can be.
     lookup = functools.partial(
-        presets.defaults_for, agent, kind=[kind], level=[config.level_name], has=has
+        presets.defaults_for, agent, kind=kinds, level=[config.level_name], has=has
     )
     first = lookup()  # The other defaults depend on these three.
     torso = first.get("torso", _automatic_torso(spec))

@@ -37,7 +37,7 @@ def sources_of(config: Config) -> Sources:
     for name in (*names.trained_tasks(played), *names.evaluated_tasks(played)):
         with contextlib.suppress(ConfigError):
             task, typed = names.task_of(config, name), config.definitions.get(name, name)
-            typed = typed.removeprefix("gymnax/")
+            typed = typed.removeprefix(f"{task.family}/")
             if maker := task.factory or (typed if ":" in typed.partition("(")[0] else None):
                 sources[f"task {name}"] = fingerprint(maker)
             elif task.registration:
@@ -77,7 +77,7 @@ def changed_sources(sources: Sources, folder: RunFolder) -> Sources:
 
 
 def history(config: Config, folder: RunFolder, *, learns: bool) -> dict[str, Any]:
-    """Returns the `sources` and the `edits` that config.json gets if the stored run goes on."""
+    """Returns what config.json says of the stored run's past, if that goes on."""
     document, frames = folder.read_document(), max(folder.saved_frames(), default=0)
     if not frames:
         return {"sources": sources_of(config)}
@@ -93,7 +93,8 @@ def history(config: Config, folder: RunFolder, *, learns: bool) -> dict[str, Any
     flags = [x for x in sorted(SHAPE_RESULTS) if stored.get(x) not in (None, getattr(config, x))]
     edit = {"frames": frames, "sources": changed, "flags": flags}
     edits = document.get("edits", []) + [edit] * bool(learns and (changed or flags))
-    return {"sources": document.get("sources", {}) | sources, "edits": edits}
+    facts = {"sources": document.get("sources", {}) | sources, "edits": edits}
+    return facts | ({"former_method": text} if (text := folder.read_former_method()) else {})
 
 
 def digest(facts: Mapping[str, Any], length: int) -> str:

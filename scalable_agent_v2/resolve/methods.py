@@ -97,7 +97,8 @@ def _with_modules(config: Config, methods: tuple[Method, ...]) -> Config:
 
 def _check_method(method: Method, config: Config, unroll_frames: int) -> None:
     name, agent = name_of(type(method)), agent_class(config.agent)
-    if method.told != "nothing" and config.level_name != "sequential":
+    # A stored run's `agem` needed no boundaries, and may have none.
+    if method.told != "nothing" and config.level_name != "sequential" and not config.former_rules:
         raise ConfigError(
             f"Method {name} is told the {method.told}, so it needs --level_name=sequential."
         )

@@ -219,6 +219,7 @@ class _Loop:
 
     def summarize(self, *, is_finished: bool) -> dict[str, Any]:
         plan, seconds = self._plan, self.now.seconds
+        self._log.sync()
         of_methods = sum(
             each.shape.num_elements() for each in self._trainer.learner.trained.of_methods
         )
@@ -234,11 +235,10 @@ class _Loop:
             "finished": is_finished,
             "logdir": str(plan.folder.path),
             "seconds_spent": {k: round(v, 3) for k, v in self._seconds_spent.items()},
-            **measures.summarize(self._log.evaluations, plan.schedule),
+            **measures.summarize(plan.folder.read_rows(), plan.schedule),
         }
         if is_finished and (notes := self._notes_of_extensions()):
             summary["notes"] = notes
-        self._log.sync()
         write_json(plan.folder.summary, summary)
         return summary
 

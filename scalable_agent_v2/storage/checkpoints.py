@@ -150,8 +150,8 @@ def _load(
     shapes, dtypes = reader.get_variable_to_shape_map(), reader.get_variable_to_dtype_map()
     if not any(name.startswith(OPTIMIZER_RESETS) for name in shapes):  # Then there have been none.
         items = {group: own for group, own in items.items() if group != OPTIMIZER_RESETS}
-    items = migrations.as_stored(items, version := _format_of(reader))
-    variables, groups = _by_name(items), tuple(f"{name}/" for name in items)
+    as_stored = migrations.as_stored(items, version := _format_of(reader))
+    variables, groups = _by_name(as_stored), tuple(f"{name}/" for name in as_stored)
     stored = [x for x in shapes if x.startswith(groups) and not migrations.is_obsolete(x, version)]
     # A run may begin from one whose policy has other extensions. What only one has is left out.
     ours, theirs = ({_part_of_policy(name) for name in side} for side in (variables, stored))
@@ -173,6 +173,7 @@ def _load(
     moment = Moment(int(reader.get_tensor("frames")), float(reader.get_tensor("seconds")))
     for variable, value in zip(variables.values(), values, strict=True):
         variable.assign(value)
+    migrations.convert_loaded_state(items, version)
     return moment
 
 

@@ -30,16 +30,8 @@ MANIFEST = "study.json"  # In a study's folder, which lies beside its runs'.
 SIXTEEN_DIGITS = "[0-9]" * 16
 _PACKAGES = ("keras", "tensorflow-probability", "gymnasium", "numpy", "minatar")
 # The keys of config.json that are no settings.
-FACTS: tuple[str, ...] = (
-    "format",
-    "versions",
-    "spec",
-    "python_factories",
-    "policy_methods",
-    "told",
-    "branched_at",
-)
-FACTS += ("sources", "edits")
+FACTS: tuple[str, ...] = ("format", "versions", "spec", "python_factories", "policy_methods")
+FACTS += ("told", "branched_at", "sources", "edits", "former_method")
 _LOCK = ".lock"
 
 
@@ -106,7 +98,10 @@ class RunFolder:
         newest = (
             x for frames in self.saved_frames()[:1] for x in self.checkpoint(frames).iterdir()
         )
-        return sum(x.stat().st_size for x in (*newest, *self.path.glob("replay*.sqlite")))
+        return sum(x.stat().st_size for x in newest) + self.replay_bytes()
+
+    def replay_bytes(self) -> int:
+        return sum(x.stat().st_size for x in self.path.glob("replay*.sqlite"))
 
     def results_frame(self) -> int:
         """Of the summary, or of the last evaluation. Each comes after a checkpoint of its frame."""
@@ -197,6 +192,10 @@ class RunFolder:
     def read_told(self) -> str:
         """Returns what the run's methods knew of the schedule: nothing, boundaries or task."""
         return str(migrations.upgraded_config(self.read_document())["told"])
+
+    def read_former_method(self) -> str | None:
+        """Returns the --method that it was first trained with, if that algorithm has changed."""
+        return migrations.upgraded_config(self.read_document()).get("former_method")
 
     def read_spec(self) -> "SharedSpec":
         from scalable_agent_v2.environments.spaces import SharedSpec

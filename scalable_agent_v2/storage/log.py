@@ -55,6 +55,12 @@ class RunLog:
         scalars |= self._dmlab30_scores(episodes)
         row = {"kind": "training", "frames": frames, "seconds": round(seconds, 3), **scalars}
         row |= {"episode_returns": returns, "replay_shares": replay_shares}
+        lengths = {task: sum(each.frames for each in own) for task, own in by_task.items()}
+        row["frames_in_episodes"] = lengths
+        row["returns_by_frames"] = {
+            task: sum(each.raw_return * each.frames for each in own) / max(lengths[task], 1)
+            for task, own in by_task.items()
+        }
         infos = {task: means for task, own in by_task.items() if (means := mean_infos(own))}
         row |= {"episode_infos": infos} if infos else {}
         scalars |= {f"{t}/episode_{name}": x for t, own in infos.items() for name, x in own.items()}

@@ -5,7 +5,8 @@ format 1   The flags --replay_ratio, --ewc_cost and their kind spelled the metho
 format 2   --hidden_size shaped the mlp alone, so a run on images stored a width that it lacked.
            A method's own variables were never trained. IMPALA added a penalty to the sum of its
            other terms, where it now adds it to their mean. What else it did otherwise with tasks
-           and torsos is kept by --former_rules.
+           and torsos is kept by --former_rules. Some baselines were not yet their papers'
+           algorithms; a run goes on with today's, from the state that it has.
 format 3   Today's.
 """
 
@@ -43,6 +44,12 @@ _OF_FORMAT2: dict[str, tuple[Any, ...]] = {
 }
 _FORMER_COSTS = {"ewc": 0.1, "ewc_per_task": 1.0, "mas": 0.1, "l2": 1.0, "l2_init": 0.3}
 _FORMER_COSTS["progress_and_compress"] = 10.0
+_CHANGED_METHODS = {"l2", "ewc", "ewc_per_task", "mas", "agem", "packnet", "redo"}
+_CHANGED_METHODS.add("progress_and_compress")
+# By group, the methods' variables that format 3 has added, and the one that it has renamed.
+_ADDED = {f"method/{x}": ["observed"] for x in ("ewc", "ewc_per_task", "progress_and_compress")}
+_ADDED["method/mas"] = ["observed", "batch_rows"]
+_FORMER_NAMES = {("method/l2", "phases"): "has_anchors"}
 FORMER_DEFAULTS: dict[int, dict[str, tuple[Any, ...]]] = {
     2: _OF_FORMAT2,
     1: _OF_FORMAT2
@@ -80,11 +87,32 @@ def stored_group(group: str, version: int) -> str | None:
 
 def as_stored(items: Items, version: int) -> Items:
     """Names the variables as a checkpoint of that format does. Those that it lacks start anew."""
-    return {
-        name: {str(place): x for place, x in enumerate(own.values())} if version == 1 else own
-        for group, own in items.items()
-        if (name := stored_group(group, version))
-    }
+    if version > 2:
+        return items
+    stored = {}
+    for group, own in items.items():
+        added = [*_ADDED.get(group, ()), *(name for name in own if "laterals" in name.split("/"))]
+        kept = {name: x for name, x in own.items() if name not in added}
+        names = [_FORMER_NAMES.get((group, name), name) for name in kept]
+        names = list(map(str, range(len(kept)))) if version == 1 else names
+        if former_group := stored_group(group, version):
+            stored[former_group] = dict(zip(names, kept.values(), strict=True))
+    return stored
+
+
+def convert_loaded_state(items: Items, version: int) -> None:
+    """Keeps the phases that a method has seen as firmly held as they were.
+
+    `l2` and EWC had a factor of ½. EWC and MAS scaled a phase's sums to a mean of 1, where they now
+    divide them by the number `observed`.
+    """
+    for group, own in items.items() if version <= 2 else ():
+        share = 0.5 if group in ("method/l2", "method/ewc", "method/ewc_per_task") else 1.0
+        for name in (x for x in own if share < 1 and x.startswith(("importances/", "phases"))):
+            own[name].assign(share * own[name])
+        if group in _ADDED:
+            sums = [x.numpy() for name, x in own.items() if name.partition("/")[0].endswith("sums")]
+            own["observed"].assign(sum(x.sum() for x in sums) / sum(x.size for x in sums) / share)
 
 
 def is_obsolete(tensor: str, version: int) -> bool:
@@ -102,7 +130,10 @@ def upgraded_config(document: Settings) -> Settings:
         document = _from_format1(document)
     if document["format"] <= 2:
         kinds = {each["kind"] for each in document["spec"].get("inputs", ())}
+        text = document.get("method") or "none"
         document = from_format2(document, kinds)
+        if _CHANGED_METHODS & {call.name for call in read_methods(text)}:
+            document["former_method"] = text  # For reports.
     return document
 
 
@@ -141,7 +172,21 @@ def from_format2(settings: Settings, input_kinds: Collection[str]) -> Settings:
     tasks = [x for name in _NAMING_TASKS for x in settings.get(name) or ()]
     if any(_drifts(task) for task in (*tasks, settings.get("probe_task") or "")):
         rules["drift_frames"] = settings["total_environment_frames"]
+    if settings.get("method"):
+        rules["method"] = write_methods(
+            map(_with_todays_settings, read_methods(settings["method"]))
+        )
     return settings | shape | rules | {"policy_average": 0.0, "evaluation_policy": played}
+
+
+def _with_todays_settings(call: Call) -> Call:
+    """`agem` replayed in the batch. `shrink_and_perturb` added as much as it took away."""
+    name, settings = call
+    if name == "agem":
+        return Call(name, {**settings, "replay_ratio": 0.0, "past_batch_size": 32})
+    if name == "shrink_and_perturb":
+        return Call(name, {**settings, "noise": settings["share"]})
+    return call
 
 
 def _drifts(task: str) -> bool:
@@ -182,13 +227,13 @@ def _method_of_format1(flags: Mapping[str, Any]) -> str:
 def with_todays_method_defaults(method: str) -> str:
     """Returns the text that the same --method would be stored as today."""
     calls = [Call(name, {**settings}) for name, settings in read_methods(method)]
-    former = {name: ("cost", cost) for name, cost in _FORMER_COSTS.items()} | {
-        "modules": ("tau", 0.01)
-    }
-    for call in (call for call in calls if call.name in former):
-        key, default = former[call.name]
-        if call.arguments.get(key) == default:
-            call.arguments[key] = settings_of(BUILT_IN[call.name])[key].default  # type: ignore[index]
+    former: dict[str, Mapping[str, Any]] = {x: {"cost": cost} for x, cost in _FORMER_COSTS.items()}
+    former |= {"modules": {"tau": 0.01}, "ewc": {**former["ewc"], "decay": 0.9}}
+    former["shrink_and_perturb"] = {"period": 100, "share": 0.3, "noise": 0.3}
+    for name, arguments in calls:
+        for key, default in former.get(name, {}).items():
+            if arguments.get(key) == default:
+                arguments[key] = settings_of(BUILT_IN[name])[key].default  # type: ignore[index]
     return write_methods(calls)
 
 

@@ -12,6 +12,7 @@ from scalable_agent_v2.resolve.methods import with_replay_setting
 from scalable_agent_v2.resolve.names import evaluated_tasks, suite_of, tidy_names, with_tasks
 from scalable_agent_v2.resolve.plans import resolve
 from scalable_agent_v2.settings.config import Config
+from scalable_agent_v2.study.reproductions import PLASTICITY, PPO, Reproduction
 from scalable_agent_v2.study.sweeps import Flags, Search
 
 _NONE: Flags = {"method": "none"}
@@ -29,6 +30,7 @@ class Study(NamedTuple):
     conditions: Callable[[Config], list[Condition]]  # Takes `shared` with the given flags on top.
     reads_method: bool = False  # `conditions` decides what a given --method does.
     search: Search = Search()
+    reproduction: Reproduction | None = None  # A published table, printed beside its results.
 
 
 def named(conditions: dict[str, Flags]) -> Callable[[Config], list[Condition]]:
@@ -95,10 +97,10 @@ def _league(base: Config) -> list[Condition]:
         "replay(replay_ratio=[0.25, 0.5, 0.75])",
         "clear(policy_cloning_cost=[0.01, 0.1, 1])",
         "anchor(absent_cloning_cost=[0.1, 1, 10])",
-        "agem(replay_ratio=[0.25, 0.5, 0.75])",
+        "agem(past_batch_size=[16, 32, 64])",
         "l2(cost=[0.00016, 0.0016, 0.016])",
-        "ewc(cost=[0.00016, 0.0016, 0.016])",
-        "ewc_per_task(cost=[0.00016, 0.0016, 0.016])",
+        "ewc(cost=[0.1, 1, 10])",
+        "ewc_per_task(cost=[0.1, 1, 10])",
         "mas(cost=[0.00016, 0.0016, 0.016])",
         "progress_and_compress(cost=[0.00016, 0.0016, 0.016])",
         "packnet(retraining_share=[0.1, 0.25, 0.5])",
@@ -203,6 +205,11 @@ def _generative(base: Config) -> list[Condition]:
     return named(ours | {name: own | length for name, own in published.items()})(base)
 
 
+def _reproducing(table: Reproduction) -> Study:
+    conditions = named({name: cell.flags for name, cell in table.cells.items()})
+    return Study(table.shared, conditions, reproduction=table)
+
+
 _SEQUENCE: Flags = {"level_name": "sequential"}
 STUDIES = {
     "forgetting": Study(_SEQUENCE, _forgetting, reads_method=True),
@@ -213,6 +220,8 @@ STUDIES = {
     "methods": Study(_SEQUENCE, _methods, reads_method=True),
     "orders": Study(_SEQUENCE, _orders),
     "specialists": Study(_SEQUENCE, _specialists),
+    "reproduce_ppo": _reproducing(PPO),
+    "reproduce_plasticity": _reproducing(PLASTICITY),
     "priorities": Study(
         {"agent": "dqn", "level_name": "Acrobot-v1"},
         named(

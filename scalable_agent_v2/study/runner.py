@@ -74,7 +74,10 @@ def run_study(
             Condition(x, winners[x].flags if x in winners else own) for x, own in design.conditions
         ]
         jobs = final.jobs(design._replace(conditions=chosen))
-    if failures := failures + final.run(jobs, trials=trials):
+    failures += final.run(jobs, trials=trials)
+    if definition.reproduction and final.reported_in:
+        print(f"\n{definition.reproduction.comparison(final.reported_in)}")
+    if failures:
         lines = "".join(f"\n  {failure}" for failure in failures)
         raise RunError(f"{len(failures)} runs failed. The same command tries them again.{lines}")
 
@@ -112,6 +115,7 @@ class _Stage:
     shard: tuple[int, int]
     slots: int
     dry_run: bool
+    reported_in: Path | None = None
 
     def jobs(self, design: Design) -> list[Job]:
         self._identities = Identities()
@@ -158,6 +162,7 @@ class _Stage:
         write_json(folder / MANIFEST, manifest)
         failures = processes.run_all(waiting, self.slots)
         write_report(folder, aloud=not needs_all)
+        self.reported_in = folder
         return failures
 
     def _announce(self, own: Sequence[Job], waiting: Sequence[Job], every: Sequence[Job]) -> None:

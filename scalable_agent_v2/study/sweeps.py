@@ -17,6 +17,7 @@ from scalable_agent_v2.settings.parsers import split_at_commas
 
 MAX_TRIALS = 1000
 MEASURES = {
+    "training_return": "training_return",
     "performance": "final_return",
     "cumulative_return": "cumulative_return",
     "learned_return": "learned_return",

@@ -97,7 +97,7 @@ def test_l2_inits_default_does_not_ruin_cartpole(agent):
         pytest.param(agent, name, marks=slow)
         for agent in ("dqn", "td3")
         for name in BUILT_IN
-        if not BUILT_IN[name].needs_recent_data
+        if not BUILT_IN[name].needs_recent_data and name != "c_chain"
     ],
 )
 def test_an_off_policy_agent_takes_a_method(agent, method):

@@ -42,7 +42,9 @@ def test_single_steps_have_the_losses_and_next_features_of_the_unrolls_they_came
     single = whole.as_single_steps()
     assert single.has_action.shape == (1, LENGTH * ROWS)
     assert len(np.unique(single.seeds, axis=0)) > ROWS
-    assert_allclose(learner.own_loss(single)[0], np.ravel(learner.own_loss(whole)), atol=1e-5)
+    assert_allclose(
+        learner.view.own_loss(single)[0], np.ravel(learner.view.own_loss(whole)), atol=1e-5
+    )
     following = np.reshape(learner.policy.predict(single).features[1], (LENGTH, ROWS, -1))
     assert_allclose(following, learner.policy.predict(whole).features[1:], atol=1e-5)
 

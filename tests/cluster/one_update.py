@@ -12,7 +12,8 @@ from scalable_agent_v2.resolve.plans import resolve
 
 OWN = "examples.own_method:PullToStart,examples.own_method:ResetHeads(period=2)"
 TOGETHER = f"anchor,ewc,tests.methods.samples:EveryHook,{OWN}"
-PLASTIC = "redo(period=1,threshold=0.5),shrink_and_perturb(period=1),l2_init,reset(layers=heads)"
+PLASTIC = "redo(period=1,threshold=0.5),shrink_and_perturb(share=0.3),l2_init,reset(layers=heads)"
+PLASTIC += ",continual_backprop(maturity=0,replacement_rate=0.2),weight_clipping(kappa=1)"
 RATED = "examples.prioritized_unrolls:Prioritize"
 METHODS = ("none", *BUILT_IN, PLASTIC, TOGETHER, RATED)
 
@@ -43,7 +44,9 @@ def updated(strategy, method):
     batch = pinned.fixed_batch(learner, plan.replay_ratio)._replace(draw_odds=tf.ones(pinned.ROWS))
     for update in range(2):
         clock = agent.next_clock(update, 0, 10**9)
-        metrics = agent._learn(batch.select(slice(hosts.number, None, hosts.count)), 3.0, clock)
+        rows = slice(hosts.number, None, hosts.count)
+        own = batch.select(rows)._replace(past=batch.past and batch.past.select(rows))
+        metrics = agent._learn(own, 3.0, clock)
     assert metrics["gradient_norm"] > 0.1
     if (by_device := metrics.pop("row_priorities", None)) is not None:
         assert by_device.numpy().all()

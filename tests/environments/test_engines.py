@@ -54,6 +54,47 @@ def test_atari_rewards_are_raw():
     assert max(games.step([1], [np.inf]).rewards[0] for _ in range(200)) >= 5
 
 
+def test_under_coras_protocol_a_life_ends_an_episode_and_returns_are_of_whole_games():
+    pytest.importorskip("ale_py")
+    plan = resolve(parse(["--flagfile=cora_atari", "--method=none"])[1])
+    assert len(plan.schedule.phases) == 30 and plan.schedule.phases[0].end == 4 * 50_000_000
+    with contextlib.closing(Worker("atari", 60, threading.Event())) as worker:
+        worker.reset(plan.spec, plan.options, Assignment([plan.tasks["space_invaders"]], [0]))
+        episodes, endings, total = [], 0, 0
+        while not episodes:
+            episodes = worker.step([1])
+            endings, total = endings + worker.output.terminated[0], total + worker.output.reward[0]
+    assert endings == 3 and episodes[0].raw_return == total > 0
+
+
+@pytest.mark.parametrize("level, is_cut", [("basic", True), ("health_gathering", False)])
+def test_dooms_timeout_is_a_time_limit_and_a_death_is_an_ending(level, is_cut):
+    pytest.importorskip("vizdoom")
+    task = find_task(f"doom/{level}")
+    with contextlib.closing(task.adapter.make(task, EnvironmentOptions(4))) as game:
+        game.reset(seed=0)
+        steps = (game.step(4)[2:4] for _ in range(1000))  # It only turns.
+        assert next(filter(any, steps)) == (not is_cut, is_cut)
+
+
+def test_each_shifted_task_adds_a_fixed_offset_that_nothing_undoes():
+    def first_steps(name, seed):
+        game = (task := find_task(name)).adapter.make(task, EnvironmentOptions())
+        return np.array([game.reset(seed=seed)[0], game.step(1)[0]])
+
+    offsets = np.array(
+        [
+            [first_steps(name, seed) - first_steps("CartPole-v1", seed) for seed in (1, 2)]
+            for name in SUITES["shifted"]
+        ]
+    )
+    assert np.ptp(offsets, axis=(1, 2)).max() < 1e-5 and not offsets[0].any()
+    assert offsets[1:].std() == pytest.approx(2, rel=0.3) and len(np.unique(offsets[:, 0, 0])) == 37
+    run = resolve(Config(tasks="shifted", agent="ppo")).config
+    assert (run.total_environment_frames, run.activation) == (1_600_000, "tanh")
+    assert not run.normalize_observations and not run.rescale_tasks
+
+
 def test_a_medkit_is_learned_from_and_stays_out_of_the_return():
     pytest.importorskip("vizdoom")
     task, options = find_task("doom/health_gathering"), EnvironmentOptions(4)

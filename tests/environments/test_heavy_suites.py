@@ -1,12 +1,15 @@
 """The suites whose engines are too large for the quick tests, on those engines."""
 
+import contextlib
 import json
 from pathlib import Path
 
 import pytest
+from numpy.testing import assert_array_equal
 
 from flags.main import exit_status
 from scalable_agent_v2.environments.suites import SUITES
+from scalable_agent_v2.environments.tasks import EnvironmentOptions, find_task
 from tests.helpers import final_return, rows
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
@@ -45,3 +48,16 @@ def test_every_task_is_trained_evaluated_resumed_and_reported(suite, engine, hel
 def test_any_envpool_id_is_learned():
     pytest.importorskip("envpool")
     assert final_return(None, 200_000, level_name="envpool/CartPole-v1") > 150
+
+
+def test_minihack_has_coras_penalty_and_character_and_its_time_limit_is_no_ending():
+    pytest.importorskip("minihack")
+    task = find_task("minihack/Room-15x15")
+    with contextlib.closing(task.adapter.make(task, EnvironmentOptions())) as game:
+        game.reset(seed=0)
+        steps = [game.step(0)]  # North, into the wall.
+        while not any(steps[-1][2:4]):
+            steps.append(game.step(0))
+        assert game.unwrapped.character.startswith("mon-")
+    assert len(steps) == 300 and steps[-1][2:4] == (False, True) and steps[-2][1] == -0.001
+    assert_array_equal(steps[-1][0], steps[-2][0])

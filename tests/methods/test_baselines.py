@@ -9,8 +9,7 @@ from scipy import linalg
 from scalable_agent_v2 import Config
 from scalable_agent_v2.methods import KeepRecent, KeepRewarded
 from scalable_agent_v2.training.impala import diagnostics
-from tests.helpers import world
-from tests.methods.test_ewc import flat
+from tests.methods.test_ewc import flat, held
 from tests.pinned import LENGTH, ROWS, assign_noise, fixed_learner
 
 GAMES = Config(tasks=["minatar/breakout", "minatar/asterix"])
@@ -31,8 +30,19 @@ def test_l2_holds_the_last_phases_weights_and_l2_init_the_first():
     learner.hooks.end_phase(clock)
     assign_noise(learner.policy.weights, 7)
     now = flat(learner.policy.weights)
-    expected = 3 * (now - at_the_end) + 0.5 * (now - first)
+    expected = 6 * held(learner) * (now - at_the_end) + 0.5 * (now - first)
     assert_allclose(added_gradient(learner, batch, clock), expected, atol=1e-4)
+
+
+def test_l2_adds_up_over_the_phases_and_leaves_each_tasks_own_heads_free():
+    learner, _, clock = fixed_learner(method="l2(cost=3)", task_aware="heads")
+    anchors = flat(learner.policy.weights)
+    for _ in range(2):
+        learner.hooks.end_phase(clock)
+    assign_noise(learner.policy.weights, 7)
+    trunk = held(learner, free=("value_encoder/", "baseline_head/", "policy_head/"))
+    expected = 2 * 3 * trunk @ (flat(learner.policy.weights) - anchors) ** 2
+    assert float(learner.hooks.penalties({})["l2_loss"]) == pytest.approx(expected, rel=1e-5)
 
 
 def test_ewc_per_task_pulls_as_the_sum_of_each_phases_penalty_would():
@@ -40,12 +50,11 @@ def test_ewc_per_task_pulls_as_the_sum_of_each_phases_penalty_would():
     (ewc,), phases = learner.hooks.methods, []
     for seed in (10, 20, 30):
         assign_noise(ewc.fisher_sums, seed, absolute=True)
-        phases.append(
-            (flat(ewc.fisher_sums) / flat(ewc.fisher_sums).mean(), flat(ewc.learner.weights))
-        )
+        ewc.observed.assign(4)
+        phases.append((held(learner) * flat(ewc.fisher_sums) / 4, flat(ewc.learner.weights)))
         learner.hooks.end_phase(clock)
         assign_noise(learner.policy.weights, seed + 1)
-    expected = sum(2 * fisher * (flat(ewc.learner.weights) - anchor) for fisher, anchor in phases)
+    expected = sum(4 * fisher * (flat(ewc.learner.weights) - anchor) for fisher, anchor in phases)
     assert_allclose(added_gradient(learner, batch, clock), expected, atol=1e-4)
 
 
@@ -60,10 +69,14 @@ def test_mas_sums_each_samples_absolute_gradient():
     observe = tf.function(
         lambda left: mas.statistics(batch, None, clock._replace(updates_left=left))
     )
-    assert not flat(observe(tf.constant(11))["sums"]).any()
-    mas.after_update(observe(tf.constant(10)), clock)
+    for left in range(400, 0, -1):
+        statistics = tf.nest.map_structure(
+            lambda x: tf.cast(x, "float32"), observe(tf.constant(left))
+        )
+        mas.after_update(statistics, clock)
+    assert mas.observed == 2560
     mas.end_phase(clock)
-    assert_allclose(flat(mas.importances), expected / expected.mean(), rtol=1e-4, atol=1e-6)
+    assert_allclose(flat(mas.importances), expected / ROWS, rtol=1e-4, atol=1e-6)
     anchors = flat(learner.policy.weights)
     assign_noise(learner.policy.weights, 7)
     pull = 6 * flat(mas.importances) * (flat(learner.policy.weights) - anchors)
@@ -71,13 +84,13 @@ def test_mas_sums_each_samples_absolute_gradient():
 
 
 def test_agem_takes_the_nearest_gradient_that_does_not_oppose_the_memory():
-    learner, batch, clock = fixed_learner(method="agem(replay_ratio=0.5)")
+    learner, batch, clock = fixed_learner(method="agem(past_batch_size=4)")
     plain, *_ = fixed_learner(method="none")
-    fresh, memory = (
-        flat(plain.gradients(batch.select(x), clock)[0]) for x in (slice(4), slice(4, 8))
-    )
+    fresh, memory = (flat(plain.gradients(batch.select(x), clock)[0]) for x in (slice(8), slice(4)))
     gradients, _, statistics = learner.gradients(batch, clock)
     assert_allclose(flat(gradients), fresh, atol=1e-5)
+    no_past = batch._replace(past=batch.past._replace(ages=-batch.past.ages))
+    assert not flat(learner.gradients(no_past, clock)[2]["method/agem"]["memory"]).any()
     for sign in (1, -1):
         given = [sign * each for each in gradients]
         result = flat(learner.hooks.gradients(given, statistics))
@@ -89,57 +102,27 @@ def test_agem_takes_the_nearest_gradient_that_does_not_oppose_the_memory():
             assert abs(result @ memory) < 1e-4 * abs(fresh @ memory)
 
 
-def test_shrink_and_perturb_mixes_in_weights_as_wide_as_untrained_ones():
-    learner, _, clock = fixed_learner(GAMES, method="shrink_and_perturb(period=3,share=0.25)")
-    (method,), before = learner.hooks.methods, flat(learner.policy.weights)
-    kernel = learner.policy.named_weights["encoder/image_torsos/0/1/kernel"]
-    old = kernel.numpy()
-    method.after_update({}, clock._replace(updates=np.int64(1)))
-    assert_array_equal(flat(learner.policy.weights), before)
-    method.after_update({}, clock._replace(updates=np.int64(2)))
-    noise = (kernel.numpy() - 0.75 * old) / 0.25
-    assert noise.std() == pytest.approx(0.88 / 2048**0.5, rel=0.02)  # Sonnet's, cut at two σ.
-    assert abs(np.corrcoef(noise.ravel(), old.ravel())[0, 1]) < 0.02
-
-
-@pytest.mark.parametrize("layers", ["heads", "all"])
-def test_a_reset_renews_its_layers_and_their_optimizer_and_no_others(layers):
-    learner, batch, clock = fixed_learner(method=f"reset(layers={layers})")
-    learner.update(batch, 0.01, clock)
-    before = {name: x.numpy() for name, x in learner.policy.named_weights.items()}
-    learner.hooks.end_phase(clock)
-    for name, weight in learner.policy.named_weights.items():
-        is_reset = layers == "all" or "_head/" in name
-        assert (weight.numpy() != before[name]).all() == is_reset
-        assert learner.state["optimizer"][f"mean/{name}"].numpy().any() != is_reset
-    assert np.abs(learner.policy.predict(batch).policy).max() < 0.2
-    assert learner.state["optimizer"]["count"] == (layers == "heads")
-
-
-@pytest.mark.parametrize(
-    "given, settings",
-    [
-        (GAMES, {"layer_norm": False}),  # Through layer norm, a new unit moves all the others.
-        (None, {}),
-        (Config(level_name=world("EverySpace(side=20)")), {"core": "lstm", "torso": "shallow"}),
-    ],
-)
-def test_redo_revives_dead_units_and_leaves_the_outputs_as_they_were(given, settings):
-    learner, batch, clock = fixed_learner(
-        given, method="redo(period=1,threshold=0)", activation="relu", **settings
-    )
-    (redo,) = learner.hooks.methods
-    assert len(redo.layers) >= 2
-    for place, layer in enumerate(redo.layers.values()):
-        layer.bias.assign(np.where(np.arange(layer.bias.shape[0]) == place + 1, -1e3, 3))
-    before = learner.policy.predict(batch)
-    logged = tf.function(lambda: redo.after_update(redo.statistics(batch, None, clock), clock))()
-    assert logged["recycled_units"] >= len(redo.layers)
-    for place, layer in enumerate(redo.layers.values()):
-        assert layer.bias[place + 1] == 0 and layer.bias.numpy().max() == 3
-    after = learner.policy.predict(batch)
-    assert not np.allclose(before.features, after.features)
-    assert_allclose(flat(after[:2]), flat(before[:2]), rtol=1e-4, atol=1e-4)
+def test_si_credits_each_weight_with_its_part_in_the_fall_of_the_loss():
+    learner, batch, clock = fixed_learner(method="si(cost=3,damping=0.01)")
+    plain, *_ = fixed_learner(method="none")
+    learner.hooks.end_phase(clock)  # The fixed weights are where the path begins.
+    (si,), expected = learner.hooks.methods, 0
+    update, gradients = tf.function(learner.update), tf.function(plain.gradients)
+    for _ in range(2):  # In the second phase the penalty moves the weights too, and earns nothing.
+        path, integral = [flat(learner.policy.weights)], 0
+        for _ in range(3):
+            for ours, theirs in zip(plain.policy.weights, learner.policy.weights, strict=True):
+                ours.assign(theirs)
+            update(batch, 0.01, clock)
+            path.append(flat(learner.policy.weights))
+            integral -= flat(gradients(batch, clock)[0]) / (LENGTH * ROWS) * (path[-1] - path[-2])
+        learner.hooks.end_phase(clock)
+        expected = np.maximum(expected + integral / ((path[-1] - path[0]) ** 2 + 0.01), 0)
+        assert expected.max() > 0.01
+        assert_allclose(flat(si.importances), expected, rtol=1e-3, atol=1e-5)
+    assign_noise(learner.policy.weights, 7)
+    pull = 6 * held(learner) * expected * (flat(learner.policy.weights) - path[-1])
+    assert_allclose(added_gradient(learner, batch, clock), pull, atol=1e-4)
 
 
 def test_each_layers_rank_norm_and_dormant_units_are_logged():

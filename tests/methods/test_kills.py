@@ -23,6 +23,7 @@ FLAGS = (
     "--deterministic",
 )
 PLASTIC = "l2_init,shrink_and_perturb(period=7),redo(period=3,threshold=0.9),reset(layers=heads)"
+PLASTIC += ",continual_backprop(maturity=2,replacement_rate=0.01),c_chain(window=20),si"
 
 
 def die_once(marker):

@@ -1,11 +1,19 @@
+import contextlib
+from pathlib import Path
+
 import numpy as np
 import pytest
 
+from scalable_agent_v2 import load_results
 from scalable_agent_v2.report import estimates, measures
 from scalable_agent_v2.report.curves import Curve, Point
 from scalable_agent_v2.report.numbers import significant
 from scalable_agent_v2.settings.schedules import Schedule
+from scalable_agent_v2.storage.folder import RunFolder
+from scalable_agent_v2.storage.log import RunLog
+from scalable_agent_v2.structs import Episode
 from tests.helpers import golden
+from tests.report.logs import write_run
 
 
 def history(frames, means, task="b", total=None, error=0.0, episodes=20, update_frames=4):
@@ -24,7 +32,41 @@ def test_measures_and_errors_of_a_curve_worked_out_by_hand():
     assert found["zero_shot_transfer"] == pytest.approx((0.2, 0.02**0.5 / 10))
     assert measures.learned_return(own).value == (12 + 10) / 2
     separate = history([0, 20], [2, 18]).curve  # Its mean over the first ten frames is 6.
-    assert measures.forward_transfer(own, separate, 2, 10).value == pytest.approx(0.2 / 0.6)
+    areas = measures.transfer_areas(own, separate, 2, 10)
+    assert measures.forward_transfer(areas, [areas]).value == pytest.approx(0.2 / 0.6)
+
+
+def test_forward_transfer_is_the_ratio_of_the_seeds_means():
+    seeds = [measures.Areas(measures.Measured(0.7), measures.Measured(x)) for x in (0.85, 0.55)]
+    parts = [measures.forward_transfer(each, seeds).value for each in seeds]
+    assert parts == pytest.approx([-0.5, 0.5])  # A mean of ratios would be -0.33.
+
+
+def test_the_training_return_counts_each_episode_by_its_frames_however_the_log_groups_them():
+    episodes = [Episode("a", 10.0, 10, 0)] * 9 + [Episode("a", 400.0, 410, 0)]
+    for name, groups in {"one": [episodes], "two": [episodes[:2], episodes[2:]]}.items():
+        (folder := RunFolder(Path(name))).path.mkdir()
+        with contextlib.closing(RunLog(folder, 0, lambda row: None)) as log:
+            rows = [log.training(1, 1, {}, each, {}) for each in groups]
+        assert measures.training_returns(rows)["a"].value == pytest.approx(0.18 * 10 + 0.82 * 400)
+
+
+def test_the_last_task_counts_as_not_forgotten_and_pairs_are_measured_on_held_out_twins():
+    curves = {"procgen/ninja": [0, 8, 4, 2], "b": [1, 2, 10, 5], "c": [0, 1, -2, 4]}
+    curves["procgen/ninja_test"] = [0, 5, 4, 1]
+    settings = {"tasks": list(curves)[:3], "evaluation_tasks": ["procgen/ninja_test"]}
+    write_run(Path("run"), curves, **settings)
+    assert load_results("run").forgetting[:3].tolist() == pytest.approx([6 / 8, 5 / 9, 0])
+    pairs = load_results("run", "pairs")
+    found = zip(pairs.evaluated_on, pairs.trained_on, pairs.measure, pairs.value, strict=True)
+    assert list(found) == [
+        ("procgen/ninja_test", "b", "isolated_forgetting", 1 / 5),
+        ("procgen/ninja_test", "c", "isolated_forgetting", 3 / 5),
+        ("b", "procgen/ninja", "isolated_transfer", 1 / 10),
+        ("b", "c", "isolated_forgetting", 5 / 10),
+        ("c", "procgen/ninja", "isolated_transfer", 1 / 4),
+        ("c", "b", "isolated_transfer", -3 / 4),
+    ]
 
 
 def test_a_phases_end_is_the_evaluation_that_was_made_there():

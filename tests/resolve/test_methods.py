@@ -44,7 +44,7 @@ def resolved(*flags):
     [
         (" None ", "none"),
         ("CLEAR", CLEAR),
-        ("Clear ( Replay_Ratio = 5e-1, ), EWC(cost=1e3),", f"{CLEAR},ewc(cost=1000.0,decay=0.9)"),
+        ("Clear ( Replay_Ratio = 5e-1, ), EWC(cost=1e3),", f"{CLEAR},ewc(cost=1000.0,decay=1.0)"),
         ("Absent-Cloning", f"{CLEAR},absent_cloning(cost=1.0)"),
         (f"{OWN} : resetheads(Period=1e3)", f"{OWN}:ResetHeads(period=1000)"),
         (

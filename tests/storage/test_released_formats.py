@@ -63,6 +63,8 @@ def test_every_stored_tensor_reaches_its_name(fixture):
     assert not [name for name in after if "unnamed" in name]
     assert after.pop("format") == FORMAT
     assert not any(after.pop(x).any() for x in list(after) if x.startswith("optimizer_resets/"))
+    if after.pop("method/ewc/observed", None) is not None:  # Its penalty has lost a factor of ½.
+        after |= {name: 2 * x for name, x in after.items() if "ewc/importances/" in name}
     if before.pop("format", None):
         before = {name: x for name, x in before.items() if not migrations.is_obsolete(name, 2)}
         np.testing.assert_equal(after, before)
@@ -118,6 +120,64 @@ def test_a_stored_run_tests_exports_and_goes_on_with_its_method_and_its_replay(f
                 len(zstandard.decompress(x)) for (x,) in replay.execute("SELECT data FROM unrolls")
             }
         assert max(sizes) - min(sizes) == 4 * 4
+
+
+def test_a_report_says_that_the_method_has_changed_also_after_the_run_went_on(capsys):
+    shutil.copytree(STORED / "format2/packnet", "run")
+    for frames in (saved_frames() + 1, None):
+        assert exit_status(["--mode=report", "--logdir=run"]) == 0
+        assert "another algorithm" in capsys.readouterr().out
+        assert frames is None or run(frames=frames)
+    assert RunFolder(STORED / "format2/clonex").read_former_method() is None
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        "l2(cost=1.0),mas(cost=0.1),ewc_per_task(cost=1.0,decay=1.0),redo(period=2,threshold=0.1)",
+        "progress_and_compress(cost=10.0,decay=0.9,compress_share=0.3)",
+        "agem(replay_ratio=0.25,replay_capacity_frames=400),shrink_and_perturb(period=2,share=0.1)",
+    ],
+)
+def test_the_state_of_a_changed_method_goes_on_as_firm_as_it_was(method):
+    """No fixture has these methods, so their state is written as format 2 named it."""
+    shutil.copytree(STORED / "format2/minatar", "run")
+    folder, stored = RunFolder(Path("run")), weights()
+    Path("run/config.json").write_text(json.dumps(folder.read_document() | {"method": method}))
+    of_policy = {x[7:]: value for x, value in stored.items() if x.startswith("policy/")}
+    if has_penalties := "l2" in method:
+        lists = "l2/anchors mas/anchors mas/importances mas/sums ewc_per_task/anchors"
+        lists += " ewc_per_task/importances ewc_per_task/fisher_sums"
+        stored |= {
+            f"method/{x}/{k}": 0 * w + 3 for x in lists.split() for k, w in of_policy.items()
+        }
+        stored |= {"method/l2/has_anchors": np.float32(1), "method/redo/recycled": np.float32(5)}
+        stored["boundary/unannounced"] = np.int64(-1)
+    elif "compress" in method:
+        own, lists = "method/progress_and_compress", "anchors importances fisher_sums active"
+        stored |= {f"{own}/{x}/{k}": 0 * w + 3 for x in lists.split() for k, w in of_policy.items()}
+        stored |= {f"{own}/compressing/{x}": np.float32(0) for x in ("is_on", "length")}
+        stored["boundary/unannounced"] = np.int64(-1)
+    stored["seconds"] = np.float64(1)
+    prefix = str(folder.checkpoint(start := saved_frames()) / "variables")
+    slices = {"shape_and_slices": [""] * len(stored), "tensors": list(stored.values())}
+    tf.raw_ops.SaveV2(prefix=prefix, tensor_names=list(stored), **slices)
+    plan = make_plan(Config(logdir="run"))
+    trainer = make_trainer(plan, plan.make_policy(), threading.Event())
+    checkpoints.restore(folder, trainer.state)
+    if has_penalties:
+        l2, mas, ewc, _ = trainer.learner.hooks.methods
+        trainer.learner.hooks.end_phase(plan.clock_at(0, 0, 1))
+        assert l2.phases == 0.5 + 1  # The stored phase, at its factor of ½, and the one that ended.
+        np.testing.assert_allclose(mas.importances[0], 3 + 1)  # Its sums had a mean of 1.
+        np.testing.assert_allclose(ewc.importances[0], (3 + 1) / 2)
+    elif "compress" in method:
+        np.testing.assert_allclose(trainer.learner.hooks.methods[0].importances[0], 3)
+    else:
+        agem, shrinking = plan.methods
+        assert (agem.replay_ratio, agem.past_batch_size, shrinking.noise) == (0, 32, 0.1)
+    run(frames=start + 1)
+    assert saved_frames() > start and folder.read_former_method() == method
 
 
 class Killed(BaseException):

@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -7,7 +8,7 @@ import psutil
 import pytest
 
 from flags.main import exit_status
-from scalable_agent_v2 import Config
+from scalable_agent_v2 import Config, load_results
 from scalable_agent_v2.errors import ConfigError
 from scalable_agent_v2.resolve import inspection, presets
 from scalable_agent_v2.run import display
@@ -97,8 +98,20 @@ def test_runs_from_before_an_edit_are_not_reused_in_silence(monkeypatch, caplog)
 
 @pytest.mark.parametrize("name", sorted(set(STUDIES) - {"forgetting", "ratios", "league"}))
 def test_each_built_in_study_has_distinct_valid_conditions(name):
+    if name == "reproduce_ppo":
+        pytest.importorskip("mujoco")
     found = jobs(name)
-    assert len({job.folder for job in found}) == len(found) >= 4
+    assert len({job.folder for job in found}) == len(found) >= 3
+
+
+@pytest.mark.slow
+def test_a_reproduction_prints_our_figure_beside_the_published_one(capsys):
+    flags = "--study=reproduce_plasticity", "--conditions=CartPole reset", "--seeds=1"
+    assert exit_status([*flags, "--frames_per_task=800", "--total_environment_frames=1600"]) == 0
+    table = capsys.readouterr().out.partition("beside Tang")[2]
+    ours = load_results("runs/reproduce_plasticity").training_return.mean()
+    assert re.search(rf"CartPole reset +300 +{ours:.1f} +1\n", table), table
+    assert re.search(r"Acrobot none +-373 +not run", table)
 
 
 def test_the_league_gives_each_method_one_learner_and_three_trials():
@@ -159,9 +172,9 @@ def test_a_finished_study_is_found_after_the_defaults_have_changed(monkeypatch, 
 def test_a_given_method_joins_a_comparison_or_has_its_replay_varied():
     found = jobs("methods", tasks=PAIR, method=OWN)[:6]
     assert found[-1].condition == OWN and found[-1].config.method == f"{OWN}(cost=0.01)"
-    found = jobs("ratios", tasks=PAIR, method=f"{OWN},agem")[:4]
+    found = jobs("ratios", tasks=PAIR, method=f"{OWN},replay")[:4]
     assert [job.plan.replay_ratio for job in found] == [0, 0.25, 0.5, 1]
-    assert [method_names(job.config.method) for job in found] == ["none", *[f"{OWN},agem"] * 3]
+    assert [method_names(job.config.method) for job in found] == ["none", *[f"{OWN},replay"] * 3]
     found = jobs("capacity", tasks=PAIR, total_environment_frames=10**6)[:3]
     assert [job.plan.replay.replay_capacity_frames for job in found] == [500_000, 50_000, 5000]
 

@@ -33,13 +33,14 @@ _BONUS_FOR_HEALING = {"health_gathering": 100.0}
 
 def make(task: Task, options: EnvironmentOptions, render: bool = False) -> gymnasium.Env[Any, Any]:
     use_scratch_folder()
-    return Doom(task.level, options.num_action_repeats, **task.kwargs)
+    return Doom(task.level, options.num_action_repeats, options.former_rules, **task.kwargs)
 
 
 class Doom(gymnasium.Env[np.ndarray, Any]):
-    """The engine gives no last frame, so its time limit counts as an ending."""
+    """The engine gives no frame at an episode's end, so a time limit shows the one before."""
 
-    def __init__(self, scenario: str, repeats: int) -> None:
+    def __init__(self, scenario: str, repeats: int, timeout_ends: bool = False) -> None:
+        self._timeout_ends = timeout_ends
         self._repeats, self._bonus_for_healing = repeats, _BONUS_FOR_HEALING.get(scenario, 0.0)
         self._game = game = vizdoom.DoomGame()
         game.load_config(str(Path(vizdoom.scenarios_path, f"{scenario}.cfg")))
@@ -68,7 +69,10 @@ class Doom(gymnasium.Env[np.ndarray, Any]):
         finished = self._game.is_episode_finished()
         if not finished:
             self._screen = self._game.get_state().screen_buffer
-        return self._screen, reward, finished, False, {BONUS: self._bonus_for_healing * has_healed}
+        is_cut = finished and self._game.is_episode_timeout_reached() and not self._timeout_ends
+        is_cut = is_cut and not self._game.is_player_dead()
+        info = {BONUS: self._bonus_for_healing * has_healed}
+        return self._screen, reward, finished and not is_cut, is_cut, info
 
     def render(self) -> Any:
         return self._screen

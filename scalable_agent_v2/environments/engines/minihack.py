@@ -22,6 +22,8 @@ _PLANE_OF_SYMBOL = np.full(256, len(_SYMBOLS) + 1)
 _PLANE_OF_SYMBOL[[code for code in range(128) if chr(code).isalpha()]] = len(_SYMBOLS)
 _PLANE_OF_SYMBOL[[0, *map(ord, _SYMBOLS)]] = [0, *range(len(_SYMBOLS))]
 _PLANES = np.eye(len(_SYMBOLS) + 2 + _COLOURS, dtype=bool)
+# KeyRoom and CorridorBattle insist on characters of their own.
+_OF_CORA: dict[str, Any] = {"penalty_step": -0.001, "character": "mon-hum-neu-mal"}
 
 
 def make(task: Task, options: EnvironmentOptions, render: bool = False) -> gymnasium.Env[Any, Any]:
@@ -29,15 +31,17 @@ def make(task: Task, options: EnvironmentOptions, render: bool = False) -> gymna
     if (level := ids.get(f"minihack-{task.level.lower()}-v0")) is None:
         raise ConfigError(f"MiniHack has no such level. {suggest(task.level, ids.values())}")
     keys = ("chars_crop", "colors_crop", *["pixel_crop"] * render)
-    game = gymnasium.make(level, observation_keys=keys, disable_env_checker=True, **task.kwargs)
-    return repeat_actions(_AsPlanes(game), options.num_action_repeats)
+    settings = ({} if options.former_rules else _OF_CORA) | dict(task.kwargs)
+    game = gymnasium.make(level, observation_keys=keys, disable_env_checker=True, **settings)
+    return repeat_actions(_AsPlanes(game, options.former_rules), options.num_action_repeats)
 
 
 class _AsPlanes(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """The engine gives no last frame, so its time limit counts as an ending."""
+    """The engine gives no frame at an episode's end, so a time limit shows the one before."""
 
-    def __init__(self, game: Any) -> None:
+    def __init__(self, game: Any, timeout_ends: bool) -> None:
         super().__init__(game)
+        self._timeout_ends = timeout_ends
         view_size = game.observation_space["chars_crop"].shape
         self.observation_space = binary_planes(*view_size, len(_PLANES))
         self._game, self._random = game.unwrapped, np.random.default_rng()
@@ -52,6 +56,8 @@ class _AsPlanes(gymnasium.Wrapper[Any, Any, Any, Any]):
     def step(self, action: int) -> Any:
         seen, reward, terminated, truncated, info = self.env.step(action)
         success = info["end_status"] == self._game.StepStatus.TASK_SUCCESSFUL
+        if info["end_status"] == self._game.StepStatus.ABORTED and not self._timeout_ends:
+            return self._shown, reward, False, True, {"success": False}
         return self._planes(seen), reward, terminated or truncated, False, {"success": success}
 
     def render(self) -> Any:
@@ -60,5 +66,5 @@ class _AsPlanes(gymnasium.Wrapper[Any, Any, Any, Any]):
     def _planes(self, seen: dict[str, np.ndarray]) -> np.ndarray:
         self._seen = seen
         colours = len(_SYMBOLS) + 2 + seen["colors_crop"] % _COLOURS
-        planes: np.ndarray = _PLANES[_PLANE_OF_SYMBOL[seen["chars_crop"]]] | _PLANES[colours]
-        return planes
+        self._shown: np.ndarray = _PLANES[_PLANE_OF_SYMBOL[seen["chars_crop"]]] | _PLANES[colours]
+        return self._shown

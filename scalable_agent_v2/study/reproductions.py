@@ -1,0 +1,91 @@
+"""Published tables, with the settings that repeat them. docs/reproductions.md has the sources."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from tabulate import tabulate
+
+from scalable_agent_v2.study.sweeps import Flags
+
+
+class Cell(NamedTuple):
+    flags: Flags
+    published: float | None = None  # None for a row that we have added.
+
+
+class Reproduction(NamedTuple):
+    source: str
+    measure: str  # Ours that matches the published one. It is averaged over a run's tasks.
+    shared: Flags
+    cells: dict[str, Cell]  # By condition.
+
+    def comparison(self, study: Path) -> str:
+        """Returns a table of the finished runs in a study's folder, beside the published one."""
+        from scalable_agent_v2.report import estimates, numbers, tidy  # They import slowly.
+
+        scores, rows = tidy.load_results(study), []
+        scores = scores[scores.at_the_end] if self.measure in scores and len(scores) else scores[:0]
+        for name, cell in self.cells.items():
+            ours, seeds = "not run", 0
+            if len(own := scores[scores.condition == name]):
+                by_seed = own.groupby("seed")[self.measure].mean().to_numpy()
+                mean, low, high = map(float, estimates.mean_over_tasks(by_seed[None]))
+                ours, seeds = numbers.significant(mean), len(by_seed)
+                ours += f" ± {numbers.significant(high - mean)}" if low < high else ""
+            rows.append([name, "-" if cell.published is None else cell.published, ours, seeds])
+        table = tabulate(rows, ["condition", "published", "ours", "seeds"], disable_numparse=True)
+        title = f"Mean {self.measure.replace('_', ' ')} with its 95% interval, beside {self.source}"
+        return f"{title}:\n{table}"
+
+
+PPO = Reproduction(
+    "CleanRL's last training returns",
+    "final_return",
+    {"agent": "ppo", "evaluations_per_phase": 1},
+    {
+        name: Cell({"level_name": f"{name}-v4"}, published)
+        for name, published in {"Hopper": 2383, "HalfCheetah": 1443, "Walker2d": 2288}.items()
+    },
+)
+
+# Each row's flags, and its published figures on CartPole and on Acrobot.
+_AGAINST_LOSS_OF_PLASTICITY: dict[str, tuple[Flags, float | None, float | None]] = {
+    "none": ({"method": "none"}, 62, -373),
+    "reset": ({"method": "reset"}, 300, -126),
+    "weight_clipping": ({"method": "weight_clipping"}, 154, -119),
+    "l2_init": ({"method": "l2_init"}, 266, -134),
+    "c_chain": ({"method": "c_chain(relative_cost=10000)"}, 160, -119),
+    "layer_norm": ({"method": "none", "layer_norm": True}, None, None),
+    **{
+        x: ({"method": x}, None, None) for x in ("redo", "shrink_and_perturb", "continual_backprop")
+    },
+}
+PLASTICITY = Reproduction(
+    "Tang et al. (2025), Table 1",
+    "training_return",
+    {
+        "agent": "ppo",
+        "level_name": "sequential",
+        "hidden_size": 256,
+        "hidden_layers": 3,
+        "activation": "leaky_relu",
+        "head_scale": 0.66,  # As wide as PyTorch's first weights.
+        "learning_rate": 0.001,
+        "epsilon": 1e-8,
+        "max_gradient_norm": 0,
+        "environments_per_actor": 8,
+        "unroll_length": 100,
+        "epochs": 5,
+        "minibatches": 25,
+        "baseline_cost": 1.0,
+        "entropy_cost": 0.01,
+        "reward_scale": 0.05,
+    },
+    {
+        f"{task} {name}": Cell(flags | {"tasks": suite}, figures[column])
+        for column, (task, suite) in enumerate(
+            [("CartPole", "shifted"), ("Acrobot", "shifted_acrobot")]
+        )
+        for name, (flags, *figures) in _AGAINST_LOSS_OF_PLASTICITY.items()
+    },
+)
