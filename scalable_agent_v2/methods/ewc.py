@@ -19,7 +19,7 @@ class Ewc(Method):
     """Holds each weight near its value at the last phase's end, as far as the policy needed it."""
 
     told = "boundaries"
-    cost: float = setting(1.0, "Weight of the penalty.", low=0, high=1e9)
+    cost: float = setting(10.0, "Weight of the penalty.", low=0, high=1e9)
     decay: float = setting(1.0, "Share of older importances that a boundary keeps.", low=0, high=1)
 
     def build(self, learner: Learner) -> None:

@@ -10,7 +10,7 @@ from scalable_agent_v2.structs import Terms
 class L2Init(Method):
     """Pulls the weights toward those that the run began with, so that they stay plastic."""
 
-    cost: float = setting(0.002, "Weight of the penalty.", low=0, high=1e9)
+    cost: float = setting(0.0002, "Weight of the penalty.", low=0, high=1e9)
 
     def build(self, learner: Learner) -> None:
         self.weights = learner.weights

@@ -22,7 +22,7 @@ class ProgressAndCompress(Ewc):
     Until then, EWC's anchors hold the knowledge base.
     """
 
-    cost: float = 0.08
+    cost: float = 2.0
     decay: float = 0.9
     compress_share: float = setting(0.3, "Of a phase, for the distillation.", low=0, high=1)
 

@@ -1,30 +1,38 @@
 """Shrink and perturb (Ash and Adams 2020). The noise is a scaled, untrained network, as theirs is.
 
-By default it acts a little in every update, as in Dohare et al. (2024).
+By default it acts in every update, and shrinks by weight decay in the loss, as Dohare et al. (2024)
+do. Adam then shrinks fastest the weights that have no other gradient, as in a collapsed policy.
+With `share` and `period`, it shrinks the weights directly, as Ash and Adams do.
 """
 
 from __future__ import annotations
 
-import math
-
 from scalable_agent_v2.lazy import tf
 from scalable_agent_v2.methods.protocol import Learner, Method, Statistics, setting
-from scalable_agent_v2.structs import Clock
+from scalable_agent_v2.structs import Clock, Terms
 
 
 class ShrinkAndPerturb(Method):
     """Shrinks the weights, and adds noise to them."""
 
+    weight_decay: float = setting(1e-4, "Weight of the penalty ½ Σ θ².", low=0, high=1e9)
+    noise: float = setting(0.003, "Scales the untrained network that is added.", low=0, high=100)
+    share: float = setting(0.0, "Of each weight, which a perturbation takes away.", low=0, high=1)
     period: int = setting(1, "Updates between two perturbations.", low=1)
-    share: float = setting(1e-4, "Of each weight, which it takes away.", low=0, high=1)
-    noise: float | None = setting(
-        None, "Scales the untrained network that is added. None keeps that width.", low=0, high=100
-    )
 
     def build(self, learner: Learner) -> None:
+        """A weight that begins as a constant, as a gain does, shrinks to that and has no noise."""
         self.learner = learner
         draws = zip(*(learner.random_weights(tf.constant([0, x])) for x in (0, 1)), strict=True)
-        self.starts_constant = [bool(tf.reduce_all(first == second)) for first, second in draws]
+        self.centres = [
+            float(tf.reduce_mean(first)) if tf.reduce_all(first == second) else 0.0
+            for first, second in draws
+        ]
+
+    def penalty(self) -> Terms:
+        pairs = zip(self.learner.weights, self.centres, strict=True)
+        distance = tf.add_n([tf.nn.l2_loss(weight - centre) for weight, centre in pairs])
+        return {"weight_decay_loss": self.weight_decay * distance}
 
     def after_update(self, statistics: Statistics, clock: Clock) -> None:
         if self.period == 1:
@@ -34,8 +42,6 @@ class ShrinkAndPerturb(Method):
             tf.cond(is_due, lambda: self._perturb(clock), lambda: None)
 
     def _perturb(self, clock: Clock) -> None:
-        """A bias or a layer norm's gain gets no noise, and shrinks toward its first value."""
-        noise = math.sqrt(1 - (1 - self.share) ** 2) if self.noise is None else self.noise
         weights, untrained = self.learner.weights, self.learner.random_weights(clock.seed)
-        for weight, new, is_constant in zip(weights, untrained, self.starts_constant, strict=True):
-            weight.assign_add((self.share if is_constant else noise) * new - self.share * weight)
+        for weight, new, centre in zip(weights, untrained, self.centres, strict=True):
+            weight.assign_add(self.noise * (new - centre) - self.share * (weight - centre))

@@ -185,7 +185,7 @@ def _with_todays_settings(call: Call) -> Call:
     if name == "agem":
         return Call(name, {**settings, "replay_ratio": 0.0, "past_batch_size": 32})
     if name == "shrink_and_perturb":
-        return Call(name, {**settings, "noise": settings["share"]})
+        return Call(name, {"weight_decay": 0.0, "noise": settings["share"], **settings})
     return call
 
 
@@ -229,7 +229,7 @@ def with_todays_method_defaults(method: str) -> str:
     calls = [Call(name, {**settings}) for name, settings in read_methods(method)]
     former: dict[str, Mapping[str, Any]] = {x: {"cost": cost} for x, cost in _FORMER_COSTS.items()}
     former |= {"modules": {"tau": 0.01}, "ewc": {**former["ewc"], "decay": 0.9}}
-    former["shrink_and_perturb"] = {"period": 100, "share": 0.3, "noise": 0.3}
+    former["shrink_and_perturb"] = {"weight_decay": 0, "noise": 0.3, "share": 0.3, "period": 100}
     for name, arguments in calls:
         for key, default in former.get(name, {}).items():
             if arguments.get(key) == default:

@@ -99,10 +99,10 @@ def _league(base: Config) -> list[Condition]:
         "anchor(absent_cloning_cost=[0.1, 1, 10])",
         "agem(past_batch_size=[16, 32, 64])",
         "l2(cost=[0.00016, 0.0016, 0.016])",
-        "ewc(cost=[0.1, 1, 10])",
-        "ewc_per_task(cost=[0.1, 1, 10])",
+        "ewc(cost=[1, 10, 100])",
+        "ewc_per_task(cost=[1, 10, 100])",
         "mas(cost=[0.00016, 0.0016, 0.016])",
-        "progress_and_compress(cost=[0.00016, 0.0016, 0.016])",
+        "progress_and_compress(cost=[0.02, 0.2, 2])",
         "packnet(retraining_share=[0.1, 0.25, 0.5])",
         "clonex(cost=[0.1, 1, 10])",
     )

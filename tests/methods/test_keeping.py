@@ -12,6 +12,8 @@ from tests.helpers import PAIR, rows, run
 
 # Rewards have the preset's scale, against which the published costs of cloning weigh.
 SHORTCUT = "tests.worlds:Shortcut", "tests.worlds:Shortcut(variant=1)"
+# The toys' phases have under 100 updates, so they need stronger settings than the defaults.
+MIXING = "shrink_and_perturb(weight_decay=0,period=10,share=0.3,noise=0.3)"
 LEARNER = IMPALA | {"reward_scale": 0.1, "entropy_cost": 0.02}
 
 
@@ -37,8 +39,7 @@ def on_the_shortcut(method, seed, **settings):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "method",
-    # EWC's default cost is for the batches of MinAtar, which are five times as large.
-    ["ewc(cost=0.0008)", "ewc_per_task", "mas", "progress_and_compress"],
+    ["ewc", "ewc_per_task", "mas", "progress_and_compress"],
 )
 def test_a_method_keeps_that_task_and_learns_the_next(method):
     """A seed whose network happens to answer the second task already says nothing."""
@@ -110,7 +111,7 @@ def test_anchor_keeps_it_and_finds_as_much_absent_as_the_replay_holds_of_it():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", ["none", "l2_init", "shrink_and_perturb(period=10)", "reset"])
+@pytest.mark.parametrize("method", ["none", "l2_init(cost=0.002)", MIXING, "reset"])
 def test_a_method_for_plasticity_goes_on_learning_where_the_learner_alone_stops(method):
     tasks = [f"tests.worlds:Match(variant={variant})" for variant in range(4)]
     settings = {"entropy_cost": 0.001, "activation": "relu", "evaluation_episodes": 100}

@@ -14,18 +14,20 @@ from tests.methods.test_ewc import flat
 from tests.pinned import assign_noise, fixed_learner
 
 
-@pytest.mark.parametrize("given, noise", [("", (1 - 0.75**2) ** 0.5), (",noise=0.1", 0.1)])
-def test_shrink_and_perturb_adds_a_scaled_untrained_network(given, noise):
-    method = f"shrink_and_perturb(period=3,share=0.25{given})"
+def test_shrink_and_perturb_decays_the_weights_and_adds_a_scaled_untrained_network():
+    method = "shrink_and_perturb(weight_decay=3,period=3,share=0.25,noise=0.1)"
     learner, _, clock = fixed_learner(GAMES, method=method)
     (method,), before = learner.hooks.methods, flat(learner.policy.weights)
     kernel = learner.policy.named_weights["encoder/image_torsos/0/1/kernel"]
     gain = next(x for name, x in learner.policy.named_weights.items() if name.endswith("gain"))
+    named = learner.policy.named_weights.items()
+    squares = np.square(flat(x.numpy() - name.endswith("gain") for name, x in named)).sum()
+    assert float(method.penalty()["weight_decay_loss"]) == pytest.approx(1.5 * squares, rel=1e-4)
     old, old_gain = kernel.numpy(), gain.numpy()
     method.after_update({}, clock._replace(updates=np.int64(1)))
     assert_array_equal(flat(learner.policy.weights), before)
     method.after_update({}, clock._replace(updates=np.int64(2)))
-    added = (kernel.numpy() - 0.75 * old) / noise
+    added = (kernel.numpy() - 0.75 * old) / 0.1
     assert added.std() == pytest.approx(0.88 / 2048**0.5, rel=0.02)  # Sonnet's, cut at two σ.
     assert abs(np.corrcoef(added.ravel(), old.ravel())[0, 1]) < 0.02
     assert_allclose(gain, 0.75 * old_gain + 0.25, atol=1e-6)
