@@ -1,4 +1,4 @@
-"""Plays one round at a time, in turn with the learner, for the agents that have no actors."""
+"""Plays one round of unrolls at a time, for the agents that have no actors."""
 
 import dataclasses
 import threading

@@ -20,7 +20,7 @@ from scalable_agent_v2.networks.torsos import NormalizedActivation, layer_norm
 
 SOURCE = Path(__file__).with_name("fused.cc")
 _PLANES_KERNEL = (3, 3)
-_LANES = 16  # The ops for planes and for layer norm take their units in groups of so many.
+_LANES = 16  # The ops for planes and for layer norm take their units in groups of up to 16.
 _is_left_out = ContextVar("is_left_out", default=False)
 
 

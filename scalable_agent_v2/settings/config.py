@@ -72,10 +72,9 @@ class Config:
         "for a list of --tasks, else explore_goal_locations_small.")
     tasks: tuple[str, ...] = option(TASKS, list_of(text),
         "A suite (minatar, gymnax, doom, atari, minigrid, dmlab, cw10, procgen, minihack, shifted, "
-        "shifted_acrobot), or "
-        "tasks with commas between them: minatar/breakout, atari/pong, CartPole-v1, module:Id, "
-        "FrozenLake-v1(is_slippery=False). heavy=CartPole-v1(gravity=10..20) has a short name, "
-        "and drifts. Default: minatar.")
+        "shifted_acrobot), or tasks with commas between them: minatar/breakout, atari/pong, "
+        "CartPole-v1, module:Id, FrozenLake-v1(is_slippery=False). "
+        "heavy=CartPole-v1(gravity=10..20) has a short name, and drifts. Default: minatar.")
     frames_per_task: tuple[int, ...] = option(TASKS, _phase_lengths,
         "Length of a phase: one number, or one for each entry of --tasks.")
     total_environment_frames: int = option(TASKS, _FRAMES,

@@ -1,6 +1,8 @@
 """Learns from each round of unrolls, in epochs of minibatches, and then drops it."""
 
+import contextlib
 import threading
+from collections.abc import Generator
 
 import numpy as np
 import tensorflow as tf
@@ -32,6 +34,18 @@ class OnPolicyTrainer(RoundTrainer):
             most_updates=self._count,
             rows_per_update=size / self._count,
         )
+
+    def rounds(self, frame: int) -> Generator[Played, None, None]:
+        """A method may replace the weights at a boundary. They must be in place before a round is
+        played, since an on-policy update from another policy's actions can wreck them.
+        """
+        size = self.plan.acting.environments_per_actor * self.plan.acting.unroll_frames
+        with contextlib.closing(self.make_player(self.policy)) as player:
+            while True:
+                if "boundary" in self.state:
+                    self.announce_any_boundary(self.plan.clock_at(int(self._rounds), frame, size))
+                yield (played := player.play(frame))
+                frame += played.frames
 
     def learn_from(self, played: Played, frame: int, random: np.random.Generator) -> Terms:
         count, rate = self._count, self.plan.learning_rate_at(frame)

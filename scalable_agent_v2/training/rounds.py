@@ -48,11 +48,8 @@ class RoundTrainer(Trainer):
                 yield Progress(played.frames, played.episodes, metrics)
 
     def rounds(self, frame: int) -> Generator[Played, None, None]:
-        """Plays each round when it is asked for, with the learner's present weights."""
-        with contextlib.closing(self.make_player(self.policy)) as player:
-            while True:
-                yield (played := player.play(frame))
-                frame += played.frames
+        """Yields the rounds from `frame` on, with a player from `make_player`."""
+        raise NotImplementedError
 
     def learn_from(self, played: Played, frame: int, random: np.random.Generator) -> Terms:
         """`frame` is the clock before the round."""

@@ -42,19 +42,20 @@ class Trainer:
         raise NotImplementedError
 
     def next_clock(self, update: int, frame: int, new_frames: int) -> Clock:
-        """Call it before each update. It also tells the methods that a phase has ended.
-
-        That waits until now so that the phase's evaluation plays the weights which the phase left.
-        """
+        """Call it before each update. It also tells the methods that a phase has ended."""
         clock = self.plan.clock_at(update, frame, new_frames)
-        if "boundary" in self.state:
-            if (last_frame := int(self._unannounced.numpy())) >= 0:
-                ended = self.plan.clock_at(update, last_frame, 1)
-                ended = ended._replace(frames=clock.frames, updates_left=np.int64(0))
-                self.learner.end_phase(ended, clock)
-            if last_frame >= 0 or clock.updates_left == 1:
-                self._unannounced.assign(frame if clock.updates_left == 1 else -1)
+        self.announce_any_boundary(clock)
+        if "boundary" in self.state and clock.updates_left == 1:
+            self._unannounced.assign(frame)
         return clock
+
+    def announce_any_boundary(self, upcoming: Clock) -> None:
+        """Call it only after a yield, so that the phase's evaluation has the weights it left."""
+        if "boundary" in self.state and (last_frame := int(self._unannounced.numpy())) >= 0:
+            ended = self.plan.clock_at(int(upcoming.updates), last_frame, 1)
+            ended = ended._replace(frames=upcoming.frames, updates_left=np.int64(0))
+            self.learner.end_phase(ended, upcoming)
+            self._unannounced.assign(-1)
 
     def saving(self) -> AbstractContextManager[None]:
         """Surrounds the writing of a checkpoint, so that what lies outside it keeps in step."""

@@ -60,6 +60,7 @@ def test_no_code_compares_an_agents_name():
         "settings/config.py",
         "resolve/agents.py",
         "study/builtin.py",
+        "study/reproductions.py",
         "storage/migrations.py",
     }
     assert naming == allowed

@@ -4,7 +4,7 @@ import tensorflow as tf
 from numpy.testing import assert_allclose
 from scipy import special
 
-from scalable_agent_v2 import Config
+from scalable_agent_v2 import Config, Method
 from scalable_agent_v2.errors import ConfigError
 from scalable_agent_v2.resolve.plans import resolve
 from tests.helpers import PAIR, final_return, run, weights, world
@@ -72,6 +72,32 @@ def test_a_method_sees_each_minibatch_and_the_run_resumes():
     stored = weights()
     assert stored["optimizer/count"] == 3 * 2 * 8 and stored["method/reset_heads/resets"] == 48 // 7
     assert stored["method/ewc/importances/policy_head/linear/kernel"].any()
+
+
+class Sabotage(Method):
+    """Replaces the policy at the boundary, and notes how far the policy that acted is from it."""
+
+    told = "boundaries"
+
+    def build(self, learner):
+        self.bias = learner.named_weights["policy_head/linear/bias"]
+        self.gap = tf.Variable(0.0, trainable=False)
+
+    def end_phase(self, clock):
+        self.bias.assign([3, 0, 0, 0])
+
+    def statistics(self, batch, predicted, clock):
+        return {"gap": tf.reduce_max(tf.abs(predicted.policy - batch.cloning_target))}
+
+    def after_update(self, statistics, clock):
+        self.gap.assign_add(statistics["gap"])
+
+
+def test_a_phases_first_round_is_played_by_the_weights_that_learn_from_it():
+    sizes = {"frames_per_task": 1024, "epochs": 1, "minibatches": 1, "evaluations_per_phase": 0}
+    run(None, 2048, agent="ppo", tasks=PAIR, method=Sabotage(), **sizes)
+    stored = weights()
+    assert stored["policy/policy_head/linear/bias"][0] > 2 and stored["method/sabotage/gap"] < 1e-4
 
 
 @pytest.mark.parametrize(

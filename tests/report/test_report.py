@@ -138,7 +138,8 @@ def test_averages_over_tasks_worked_out_by_hand(tmp_path):
         return pytest.approx((mean, mean - 12.7062 * distance, mean + 12.7062 * distance), 1e-5)
 
     assert means["performance"] == of_two(0.6, 0.1) and means["success"] == of_two(0.3, 0.1)
-    assert means["forgetting"] == of_two(0.8, 0.2) == means["success_forgetting"]
+    # The last task counts as 0, beside the first's 1.0 and 0.6.
+    assert means["forgetting"] == of_two(0.4, 0.1) == means["success_forgetting"]
     assert results.comparisons[0] == ("keeps", "forgets", "final_return", (0.5, ANY, ANY), 2)
 
 

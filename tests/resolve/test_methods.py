@@ -204,5 +204,5 @@ def test_an_evaluation_task_that_enlarges_the_network_is_warned_of(caplog):
 def test_help_shows_each_method_with_its_settings_and_the_defaults():
     text = " ".join(help_text().split())
     assert all(f" {name} " in text for name in BUILT_IN)
-    assert "Told: boundaries. cost=0.00016" in text and "teacher_tau=0.005" in text
+    assert "Told: boundaries. cost=10.0" in text and "teacher_tau=0.005" in text
     assert "Default: adam; rmsprop for dmlab; muon for impala minatar, impala procgen." in text

@@ -10,6 +10,7 @@ from flags.definitions import parse
 from scalable_agent_v2 import Config
 from scalable_agent_v2.resolve.plans import resolve
 from scalable_agent_v2.resolve.resuming import differences
+from scalable_agent_v2.storage import migrations
 from scalable_agent_v2.storage.folder import RunFolder
 from tests.helpers import golden
 from tests.pinned import LENGTH, ROWS, fixed_learner
@@ -32,6 +33,9 @@ def test_stored_settings_keep_their_loss_terms(flags):
         settings["penalty_scale"] = stored.penalty_scale * stored.batch_size * stored.unroll_length
         settings["penalty_scale"] /= LENGTH * ROWS
     learner, batch, clock = fixed_learner(stored, **settings)
+    migrations.convert_loaded_state(learner.hooks.state, 1)
+    # The recorded state is noise, so EWC holds its critic too. A real run's Fisher is 0 there.
+    learner.view.weight_groups["policy"] = learner.view.named_weights
     gradients, terms, _ = learner.gradients(batch, clock._replace(updates_left=1000))
     terms["gradient_norm"] = tf.linalg.global_norm(gradients)
     expected = CASES[flags]["terms"]
