@@ -1,5 +1,7 @@
 """Tasks, written as users write them, that a careless default would get wrong."""
 
+import time
+
 import gymnasium
 import numpy as np
 from gymnasium import spaces
@@ -169,3 +171,23 @@ def opponents(num_envs):
 
 class Cart(CartPoleEnv):
     """Its constructor may derive anything."""
+
+
+class Sum(gymnasium.Env):
+    """Shows the sum of its actions, for five steps. Its third step may be slow, or fail."""
+
+    observation_space = spaces.Box(0, 99, (3,))
+    action_space = spaces.Discrete(7)
+
+    def __init__(self, pause=0.0):
+        self.pause = pause
+
+    def reset(self, *, seed=None, options=None):
+        self.shown = np.zeros(3, np.float32)
+        return self.shown, {}
+
+    def step(self, action):
+        self.shown = self.shown + np.float32([1, action, 0])
+        if self.shown[0] == 3:
+            time.sleep(self.pause)  # A negative one raises.
+        return self.shown, float(action), self.shown[0] == 5, False, {}

@@ -104,10 +104,9 @@ def _with_environments(config: Config, environments: int, kind: str) -> Config:
         cores = startup.usable_cores() // (2 if kind == "minatar" else 1)
         config = config.with_defaults({"num_actors": max(1, min(cores, 8))})
         actors = config.num_actors
-    elif config.level_name == "simultaneous":
-        environments += -environments % math.lcm(
-            len(config.tasks), environments_for_minibatches(config)
-        )
+    else:
+        at_once = len(config.tasks) if config.level_name == "simultaneous" else 1
+        environments += -environments % math.lcm(at_once, environments_for_minibatches(config))
     # Hosts share them too: more environments for one batch would mean a longer policy lag.
     each = -(-environments // (actors * this_host(config.strategy).of))
     return config.with_defaults({"environments_per_actor": each})

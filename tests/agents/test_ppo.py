@@ -102,7 +102,10 @@ def test_a_phases_first_round_is_played_by_the_weights_that_learn_from_it():
 
 @pytest.mark.parametrize(
     "settings, advice",
-    [({"minibatches": 5}, "must divide"), ({"method": "clear"}, "without replay")],
+    [
+        ({"minibatches": 5, "environments_per_actor": 32}, "must divide"),
+        ({"method": "clear"}, "without replay"),
+    ],
 )
 def test_wrong_settings_are_refused(settings, advice):
     with pytest.raises(ConfigError, match=advice):

@@ -1,9 +1,7 @@
 import contextlib
 import functools
 import threading
-import time
 
-import gymnasium
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -16,30 +14,10 @@ from scalable_agent_v2.errors import TaskError
 from scalable_agent_v2.resolve.plans import resolve
 
 
-class Sum(gymnasium.Env):
-    """Shows the sum of its actions, for five steps. Its third step may be slow, or fail."""
-
-    observation_space = gymnasium.spaces.Box(0, 99, (3,))
-    action_space = gymnasium.spaces.Discrete(7)
-
-    def __init__(self, pause=0.0):
-        self.pause = pause
-
-    def reset(self, *, seed=None, options=None):
-        self.shown = np.zeros(3, np.float32)
-        return self.shown, {}
-
-    def step(self, action):
-        self.shown = self.shown + np.float32([1, action, 0])
-        if self.shown[0] == 3:
-            time.sleep(self.pause)  # A negative one raises.
-        return self.shown, float(action), self.shown[0] == 5, False, {}
-
-
 def play(pause):
     sizes = {"environments_per_actor": 3, "unroll_length": 12, "normalize_observations": False}
-    plan = resolve(Config(level_name=f"{__name__}:Sum", agent="a2c", **sizes))
-    plan = plan.changed(tasks=[f"{__name__}:Sum(pause={pause})"])
+    plan = resolve(Config(level_name="tests.pitfalls:Sum", agent="a2c", **sizes))
+    plan = plan.changed(tasks=[f"tests.pitfalls:Sum(pause={pause})"])
     spec = plan.spec.tasks
     spec[plan.schedule.tasks[0]] = next(iter(spec.values()))
     explore = functools.partial(plan.agent.explore, plan.make_policy())

@@ -105,8 +105,9 @@ def largest_input(logdir, height):
     ],
 )
 def test_the_statistics_fit_what_a_trained_policy_sees(agent, task, top):
-    rate = {"learning_rate": 0.001} if agent == "ppo" else {}  # Its own is for a million frames.
-    assert final_return(None, 50_000, level_name=pitfall(task), agent=agent, **rate) > 60
+    # No action here has a later effect. At PPO's discount for MuJoCo, the policy stalls near 43.
+    horizon = {"discounting": 0.9} if agent == "ppo" else {}
+    assert final_return(None, 50_000, level_name=pitfall(task), agent=agent, **horizon) > 60
     (first,) = json.loads(Path("run/config.json").read_text())["spec"]["inputs"]
     assert (top - first["mean"][0]) / first["std"][0] > 20 and largest_input("run", top) < 5
 
