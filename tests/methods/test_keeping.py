@@ -39,7 +39,8 @@ def on_the_shortcut(method, seed, **settings):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "method",
-    ["ewc", "ewc_per_task", "mas", "progress_and_compress"],
+    # The default of `mas` is milder, so as to leave room for Acrobot after CartPole.
+    ["ewc", "ewc_per_task", "mas(cost=0.01)", "progress_and_compress"],
 )
 def test_a_method_keeps_that_task_and_learns_the_next(method):
     """A seed whose network happens to answer the second task already says nothing."""

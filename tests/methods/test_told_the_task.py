@@ -227,12 +227,11 @@ def test_lateral_connections_train_between_convolutions_and_are_exported():
         x for name, x in weights().items() if name.startswith("method/") and name[-2:] == "/c"
     ]
     assert any(x.any() for x in learned), "The adaptors' biases begin at 0."
+    model = exported()
     (policy := load_policy("run", tasks[0])).act(
         seen := np.eye(10, dtype=bool)[..., None].repeat(4, 2)
     )
-    assert_allclose(
-        exported().tasks[tasks[0]](seen[None])["parameters"][0], policy.parameters, 0, 1e-4
-    )
+    assert_allclose(model.tasks[tasks[0]](seen[None])["parameters"][0], policy.parameters, 0, 1e-4)
 
 
 @pytest.mark.parametrize(
