@@ -55,6 +55,8 @@ def test_muons_step_stays_short_on_a_momentum_of_few_directions(precision):
 )
 def test_an_update_stays_near_float32(optimizer, method):
     learner, batch, clock = fixed_learner(GAMES, optimizer=optimizer, method=method)
+    if method == "progress_and_compress":  # In a phase's last update it would swap its columns.
+        clock = clock._replace(updates_left=np.int64(50))
     groups = learner.state | {"policy": learner.policy.named_variables}
     start = [(x, x.numpy()) for group in groups.values() for x in group.values()]
     changes = {}
