@@ -22,6 +22,7 @@ py_library(
         "scalable_agent_v2/**/*.h",
         "scalable_agent_v2/presets/*",
         "scalable_agent_v2/report/page.html",
+        "scalable_agent_v2/study/league_rows/*",
     ]),
     deps = [":batching"],
 )

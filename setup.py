@@ -8,6 +8,6 @@ setup(
         "scalable_agent_v2.flags",  # A top-level `flags` would break PyPI's py-flags.
     ],
     package_dir={"scalable_agent_v2.flags": "flags"},
-    package_data={"": ["*.cc", "*.h", "*.html", "presets/*"]},
+    package_data={"": ["*.cc", "*.h", "*.html", "presets/*", "league_rows/*"]},
     options={"build": {"build_base": ".build"}},  # Some disks cannot tell build/ from BUILD.
 )

@@ -50,7 +50,11 @@ class Command:
     conditions: tuple[str, ...] = option(_STUDIES, list_of(text),
         "Runs and reports only these of the study's conditions. Default: all.")
     seeds: int = option(_STUDIES, integer(1, 1000),
-        "Runs of each condition, with seeds from --seed on. Default: 3, from 11.")
+        "Runs of each condition, with seeds from --seed on. Default: 3, from 11; for your "
+        "method in the league, as many as run at once, up to 5.")
+    stored_rows: bool = option(_STUDIES, boolean,
+        "The league takes the results that come with the package, and does not run those again. "
+        "Default: true.")
     study_shard: tuple[int, int] = option(_STUDIES, _shard,
         "I/N runs part I of N. I counts from 0.")
     parallel_runs: int = option(_STUDIES, integer(1, 1024),

@@ -70,10 +70,11 @@ def _run(command: Command, config: Config) -> None:
         run_study(
             command.study,
             config,
-            seeds=command.seeds or 3,
+            seeds=command.seeds,
             conditions=command.conditions,
             shard=command.study_shard or (0, 1),
             parallel_runs=command.parallel_runs,
+            stored_rows=command.stored_rows is not False,
             dry_run=bool(command.dry_run),
             read_flags=read_flag_file,
         )

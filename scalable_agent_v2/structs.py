@@ -9,8 +9,7 @@ from scalable_agent_v2.lazy import tf
 
 Items = Mapping[str, Mapping[str, Any]]  # Groups of named variables, as a checkpoint holds them.
 SUCCESS = "success_rate"
-POLICY_HEADS = ("policy_head/", "head/")  # How the names of their weights begin.
-HEADS = (*POLICY_HEADS, "baseline_head/")
+HEADS = ("policy_head/", "head/", "baseline_head/")  # How the names of their weights begin.
 AVERAGE = "average"  # The checkpoint's group for --policy_average, with the weights' own names.
 OPTIMIZER_OF = "optimizer_of_"  # Before a method's group, it names that of its own weights' slots.
 OPTIMIZER_RESETS = "optimizer_resets"  # The group for `Optimizer.reset_state`.
@@ -130,7 +129,7 @@ class Predictions(NamedTuple):
     """A network's outputs. An actor-critic's own have one more step, from which it bootstraps."""
 
     policy: Array  # [T, B, P] logits, a Gaussian's means and log deviations, Q, or TD3's action.
-    baseline: Array  # [T, B] the value, or the highest Q. It is 0 for TD3, whose critics are apart.
+    baseline: Array  # [T, B] the value, or the highest Q. It is 0 for TD3 and SAC.
     features: Array  # [T + 1, B, units], the encoder's for every observation.
 
     def without_bootstrap(self) -> "Predictions":
@@ -181,6 +180,14 @@ class Clock(NamedTuple):
     seed: Array = np.zeros(2, np.int32)  # For stateless ops. Each update has a new one.
     updates_left: Array = np.int64(1)  # In the phase, with this one. See `Method.told`.
     task: Array = np.int64(0)  # Its place in the run's list of tasks. See `Method.told`.
+
+
+class PhaseSoFar(NamedTuple):
+    """Where an unroll lies in the sequence, for `PolicyExtension.exploring_tasks`."""
+
+    task: Array  # The number of its head, as an int32 scalar.
+    is_earlier: Array  # [heads] whether each head's task was trained in an earlier phase.
+    progress: Array  # From 0 to 1 over the phase.
 
 
 class Episode(NamedTuple):

@@ -63,6 +63,11 @@ class Agent:
         """Otherwise --normalize_observations leaves alone the numbers of an ordinary size."""
         return False
 
+    @property
+    def starts_anew_in_each_phase(self) -> bool:
+        """If so, `explore`'s frame counts from each phase's start, and so does any warm-up."""
+        return False
+
     def make_network(self, settings: NetworkSettings, spec: SharedSpec) -> networks.Network:
         return networks.ActorCritic(settings, spec)
 
@@ -138,3 +143,17 @@ class OffPolicyAgent(Agent):
     """
     learns_from_old_data = True
     is_stochastic = can_have_lstm = has_recent_data = False
+
+
+class ContinuousAgent(OffPolicyAgent):
+    """An off-policy agent whose critics take a bounded, continuous action as an input."""
+
+    actions = "Box, with finite bounds"
+
+    @classmethod
+    def can_play(cls, spec: SharedSpec) -> bool:
+        return spec.actions.kind == "continuous" and bool(spec.actions.high)
+
+    @classmethod
+    def has_mlp_beside_torso(cls, spec: SharedSpec) -> bool:
+        return bool(spec.kinds & {"image", "text"})  # The critics take the action in one.

@@ -9,7 +9,7 @@ import math
 from typing import Any
 
 from scalable_agent_v2 import networks
-from scalable_agent_v2.agents import OffPolicyAgent, TransitionObjective
+from scalable_agent_v2.agents import ContinuousAgent, TransitionObjective
 from scalable_agent_v2.agents.objective import DISCOUNT, IMPORTANCE_WEIGHT, TD_ERROR
 from scalable_agent_v2.environments.spaces import SharedSpec
 from scalable_agent_v2.lazy import tf
@@ -73,7 +73,7 @@ class TwinCriticObjective(TransitionObjective["Td3"]):
         }
 
 
-class Td3(OffPolicyAgent):
+class Td3(ContinuousAgent):
     batch_size: int = 128
     target_update_period: int = 1
     target_tau: float = 0.02
@@ -83,15 +83,6 @@ class Td3(OffPolicyAgent):
     policy_delay: int = 2
 
     objective, presets = TwinCriticObjective, ("off_policy.toml", "td3.toml", "buffers.toml")
-    actions = "Box, with finite bounds"
-
-    @classmethod
-    def can_play(cls, spec: SharedSpec) -> bool:
-        return spec.actions.kind == "continuous" and bool(spec.actions.high)
-
-    @classmethod
-    def has_mlp_beside_torso(cls, spec: SharedSpec) -> bool:
-        return bool(spec.kinds & {"image", "text"})  # The critics take the action in one.
 
     def make_network(self, settings: NetworkSettings, spec: SharedSpec) -> networks.Network:
         return networks.DeterministicActor(settings, spec)

@@ -42,6 +42,7 @@ SUITES = {
         "rooms_keys_doors_puzzle",
     ),
     "cw10": tuple(f"metaworld/{task}" for task in _CW10),
+    "cw20": tuple(f"metaworld/{task}{visit}" for visit in ("", "(visit=2)") for task in _CW10),
     "procgen": tuple(f"procgen/{game}" for game in _PROCGEN),
     "minihack": tuple(f"minihack/{level}" for level in _MINIHACK),
     "shifted": tuple(f"shifted/CartPole-v1(shift={number})" for number in range(10)),

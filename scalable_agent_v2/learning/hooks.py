@@ -135,10 +135,10 @@ class Hooks:
             tf.debugging.check_numerics(number, f"{group}: {_LEFT_NAN}")
 
     def end_phase(self, clock: Clock) -> None:
-        for method in self.having("end_phase"):
-            with self._calling(method, "end_phase"):
-                method.end_phase(_visible_part(clock, method))
-                self._soundness(method)
+        self._announce("end_phase", clock)
+
+    def begin_phase(self, clock: Clock) -> None:
+        self._announce("begin_phase", clock)
 
     def replay_keys(
         self, unrolls: ActorOutput, numbers: np.ndarray, random: np.random.Generator
@@ -175,6 +175,12 @@ class Hooks:
         for method in self.methods:
             if f"{_group(method)}: {_LEFT_NAN}" in error.message:
                 raise fault(method, "after_update", _LEFT_NAN) from None
+
+    def _announce(self, hook: str, clock: Clock) -> None:
+        for method in self.having(hook):
+            with self._calling(method, hook):
+                getattr(method, hook)(_visible_part(clock, method))
+                self._soundness(method)
 
     def _build(self, method: Method) -> naming.NamedVariables:
         weights = self._learner.named_weights

@@ -38,7 +38,9 @@ class Learner:
         self.agent, self.policy, self.settings = agent, policy, settings
         self.objective, self.replicas = agent.objective(agent, policy), Replicas(strategy)
         may_reset = any(
-            has_hook(x, hook) for x in methods for hook in ("after_update", "end_phase")
+            has_hook(x, hook)
+            for x in methods
+            for hook in ("after_update", "end_phase", "begin_phase")
         )
         self.trained = TrainedWeights(policy, self.objective.critics, settings, may_reset)
         # An extension that plays weights of its own, as modules do, also averages them itself.
@@ -140,6 +142,7 @@ class Learner:
         """What a method freezes for the next phase is safe from what the others do now."""
         restore = self._remember_weights()
         self.hooks.end_phase(ended)
+        self.hooks.begin_phase(upcoming)
         restore(self.hooks.frozen_weights(upcoming))
 
     def step_as(self, batch: Batch, rate: tf.Tensor, clock: Clock, trains_policy: bool) -> Any:

@@ -5,7 +5,6 @@ import dataclasses
 import threading
 import time
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any
 
 import keras
@@ -124,8 +123,7 @@ def played_batches(plan: Plan, policy: PolicyNetwork) -> list[Batch]:
         acting, ones = dataclasses.replace(acting, unroll_length=1), tf.ones([1, size])
         stored = {DISCOUNT: plan.agent.discounting * ones, IMPORTANCE_WEIGHT: ones}
     plan, batches = dataclasses.replace(plan, acting=acting), []
-    explore, state = partial(plan.agent.explore, policy), plan.agent.exploration_state(policy, size)
-    player = Player(plan, explore, state, threading.Event(), shows_endings=False)
+    player = Player(plan, policy, threading.Event(), shows_endings=False)
     with contextlib.closing(player):
         for update in range(UPDATES):
             is_replayed = np.arange(size) >= size - num_replayed(update, size, plan.replay_ratio)

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from scalable_agent_v2.lazy import tf
+from scalable_agent_v2.methods.consolidation import dense_gradients
 from scalable_agent_v2.methods.protocol import Learner, Method, Statistics, setting
 from scalable_agent_v2.methods.replay import Replay
 from scalable_agent_v2.structs import Batch, Clock, Predictions
@@ -32,8 +33,7 @@ class Agem(Replay):
     def statistics(self, batch: Batch, predicted: Predictions, clock: Clock) -> Statistics:
         with tf.GradientTape() as tape:
             loss = tf.reduce_sum(batch.past.is_replayed * self.learner.own_loss(batch.past))
-        parts = tape.gradient(loss, self.learner.weights, unconnected_gradients="zero")
-        return {"memory": list(map(tf.convert_to_tensor, parts))}
+        return {"memory": dense_gradients(tape, loss, self.learner)}
 
     def gradients(self, gradients: list[tf.Tensor], statistics: Statistics) -> list[tf.Tensor]:
         """g - min(g·m, 0) / (m·m) m: the nearest gradient whose product with m is not negative."""

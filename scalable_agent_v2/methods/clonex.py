@@ -1,86 +1,70 @@
 """ClonEx (Wołczyk et al. 2022): behavioural cloning, and exploration with the best old head.
 
-The paper is on SAC, and stores each task's last policy on 10,000 states. Here the states come from
-the reservoir, and the targets from a copy of the network at the last boundary. Our learner acts as
-it learns, so the best head becomes the new task's first one. Best is most reward a step.
+The paper stores each task's last policy on 10,000 of its states. We keep a copy of that policy,
+which gives the same targets, and take the states from a reservoir of the earlier phases.
 """
 
 from __future__ import annotations
 
-from scalable_agent_v2.lazy import tf
-from scalable_agent_v2.methods.protocol import Learner, Statistics, setting
-from scalable_agent_v2.methods.replay import Replay
-from scalable_agent_v2.structs import POLICY_HEADS, Batch, Clock, Predictions, Terms
-from scalable_agent_v2.target_updates import update_target_variables
+import functools
+from collections.abc import Sequence
 
-_LONGEST_TRIAL = 16  # Updates for each head. Together they take at most a quarter of a phase.
+from scalable_agent_v2.lazy import tf
+from scalable_agent_v2.methods.best_head import BestHead
+from scalable_agent_v2.methods.protocol import Learner, Method, setting
+from scalable_agent_v2.methods.replay import Replay
+from scalable_agent_v2.structs import Batch, Clock, Predictions, Terms
+from scalable_agent_v2.target_updates import update_target_variables
 
 
 class Clonex(Replay):
-    """Replayed unrolls of other tasks only clone. A new task starts from the best head so far."""
+    """Clones each old task's last policy. The old heads collect a new task's first episodes."""
 
-    told, task_aware, needs_recent_data = "task", "heads", True
-    replay_ratio: float = 0.25
+    told, task_aware = "task", "heads"
+    replay_ratio: float = 0.0
+    past_batch_size: int = setting(  # type: ignore[misc]
+        32, "Unrolls of earlier phases that each update clones on.", low=1, high=16384
+    )
     cost: float = setting(10.0, "Weight of KL(old policy ‖ policy).", low=0, high=1e9)
+    exploration_share: float = setting(
+        0.01, "Of a new task's phase, in which the old heads play.", low=0, high=1
+    )
+
+    def check(self, methods: Sequence[Method]) -> None:
+        if self.replay_ratio:
+            raise ValueError("it gives up no fresh unroll. Give past_batch_size, not replay_ratio.")
+
+    def extend_policy(self) -> BestHead:
+        return BestHead(self.exploration_share)
 
     def build(self, learner: Learner) -> None:
-        self.learner, self.old = learner, learner.copy_network()
+        self.learner = learner
+        self.teachers = [learner.copy_network() for _ in range(learner.num_heads)]  # By task.
         self.task = tf.Variable(0, dtype=tf.int64, trainable=False)
-        self.updates = tf.Variable(0, dtype=tf.int64, trainable=False)  # In this phase.
-        self.has_head = tf.Variable(tf.zeros(learner.num_heads), trainable=False)  # By task.
-        self.rewards = tf.Variable(tf.zeros(learner.num_heads), trainable=False)  # By trial.
 
     def prepare(self, batch: Batch) -> Batch:
-        rows = self.learner.replay_rows(batch)
-        old = self.old.predict(batch.select(rows)).policy
-        target = tf.concat([batch.cloning_target[:, : rows.start], old], axis=1)
-        return batch._replace(cloning_target=target)
+        """Gives each old unroll its own task's targets. A task that comes again learns freely."""
+        if not (past := batch.past):
+            return batch
+        tasks = tf.cast(self.learner.tasks_of(past), tf.int64)
+        clones, target = (past.ages >= 0) & (tasks != self.task), past.cloning_target
+        for task, teacher in enumerate(self.teachers):
+            rows = clones & (tasks == task)
+            taught = tf.cond(
+                tf.reduce_any(rows),
+                lambda teacher=teacher: teacher.predict(past).policy,
+                functools.partial(tf.zeros_like, target),
+            )
+            target = tf.where(rows[:, None], taught, target)
+        ages = tf.where(clones, past.ages, -tf.ones_like(past.ages))
+        return batch._replace(past=past._replace(cloning_target=target, ages=ages))
 
-    def losses(self, batch: Batch, predicted: Predictions, terms: Terms) -> Terms:
-        is_other = tf.cast(self.learner.tasks_of(batch), tf.int64) != self.task
-        clones = batch.is_replayed * tf.cast(is_other, tf.float32)
-        old, policy = map(self.learner.distribution, (batch.cloning_target, predicted.policy))
-        learning = {name: (1 - clones) * term for name, term in terms.items()}
-        return learning | {"policy_cloning_loss": self.cost * clones * old.kl_divergence(policy)}
-
-    def statistics(self, batch: Batch, predicted: Predictions, clock: Clock) -> Statistics:
-        rewards = batch.unrolls.env_outputs.reward[1:]
-        return {"reward": tf.reduce_sum((1 - batch.is_replayed) * rewards)}
-
-    def after_update(self, statistics: Statistics, clock: Clock) -> None:
-        self.task.assign(clock.task)
-        is_new = tf.gather(self.has_head, clock.task) == 0
-        tf.cond(is_new, lambda: self._try_heads(statistics["reward"], clock), lambda: None)
-        self.updates.assign_add(1)
+    def past_losses(self, past: Batch, predicted: Predictions) -> Terms:
+        old, policy = map(self.learner.distribution, (past.cloning_target, predicted.policy))
+        return {"policy_cloning_loss": self.cost * old.kl_divergence(policy)}
 
     def end_phase(self, clock: Clock) -> None:
-        update_target_variables(self.old.weights, self.learner.weights)
-        for variable in (self.updates, self.rewards):
-            variable.assign(tf.zeros_like(variable))
+        update_target_variables(self.teachers[clock.task].weights, self.learner.weights)
 
-    def _try_heads(self, reward: tf.Tensor, clock: Clock) -> None:
-        """The task's own, untrained head plays first and wins a tie. Then each old one plays."""
-        heads, done = self.learner.num_heads, self.updates + 1
-        own = tf.one_hot(clock.task, heads)
-        order = tf.argsort(-(2 * own + self.has_head), stable=True)
-        count = 1 + tf.cast(tf.reduce_sum(self.has_head), tf.int64)
-        in_phase = self.updates + clock.updates_left
-        length = tf.clip_by_value(in_phase // 4 // count, 1, _LONGEST_TRIAL)
-        counts = self.updates % length >= length // 2  # Before that, actors had the last head.
-        trial = tf.one_hot(self.updates // length, heads)
-        self.rewards.assign_add(trial * tf.where(counts, reward, 0.0))
-        is_over = (done // length >= count) | (count == 1)
-        was_tried = tf.range(heads, dtype=tf.int64) < count
-        best = tf.argmax(tf.where(was_tried, self.rewards, -float("inf")))
-        self._take_head(tf.gather(order, tf.where(is_over, best, done // length)), own)
-        self.has_head.assign_add(own * tf.cast(is_over, tf.float32))
-
-    def _take_head(self, chosen: tf.Tensor, own: tf.Tensor) -> None:
-        """Copies a task's old policy head into that of the task that `own` marks."""
-        heads, named = self.learner.num_heads, self.learner.named_weights.items()
-        for (name, weight), old in zip(named, self.old.weights, strict=True):
-            if name.startswith(POLICY_HEADS):
-                shape = [-1, heads, weight.shape[-1] // heads]
-                taken = tf.gather(tf.reshape(old, shape), [chosen], axis=1)
-                new = tf.where(own[:, None] == 1, taken, tf.reshape(weight, shape))
-                weight.assign(tf.reshape(new, weight.shape))
+    def begin_phase(self, clock: Clock) -> None:
+        self.task.assign(clock.task)

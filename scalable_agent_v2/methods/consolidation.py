@@ -1,4 +1,4 @@
-"""The penalty of the methods that hold weights near their values at a phase's end."""
+"""What the methods that protect the weights of earlier phases share."""
 
 from __future__ import annotations
 
@@ -26,6 +26,12 @@ def weighted_distance(
             if name in learner.weight_groups["policy"] and not name.startswith(own_heads)
         ]
     )
+
+
+def dense_gradients(tape: tf.GradientTape, value: tf.Tensor, learner: Learner) -> list[tf.Tensor]:
+    """Returns one for each weight: zeros for an unused one, and no slices for an embedding."""
+    parts = tape.gradient(value, learner.weights, unconnected_gradients="zero")
+    return list(map(tf.convert_to_tensor, parts))
 
 
 def zeros_like_weights(learner: Learner) -> list[tf.Variable]:

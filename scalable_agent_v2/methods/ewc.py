@@ -6,8 +6,14 @@ normalise each task's Fisher, and CORA adds that of the value.
 
 from __future__ import annotations
 
+from typing import Any
+
 from scalable_agent_v2.lazy import tf
-from scalable_agent_v2.methods.consolidation import weighted_distance, zeros_like_weights
+from scalable_agent_v2.methods.consolidation import (
+    dense_gradients,
+    weighted_distance,
+    zeros_like_weights,
+)
 from scalable_agent_v2.methods.protocol import Learner, Method, Statistics, setting
 from scalable_agent_v2.structs import Batch, Clock, Predictions, Terms
 
@@ -70,10 +76,14 @@ class Ewc(Method):
             by_row = tf.transpose(learner.predict(batch).policy, [1, 0, 2])
             with tape.stop_recording():
                 actions = tf.map_fn(
-                    lambda row: learner.distribution(row[0]).sample(seed=row[1]),
+                    lambda row: self._unbounded(row[0]).sample(seed=row[1]),
                     (by_row, batch.seeds),
                     fn_output_signature=taken.dtype,
                 )
-            log_probs = learner.distribution(by_row).log_prob(tf.stop_gradient(actions))
-        scores = tape.gradient(log_probs, learner.weights, unconnected_gradients="zero")
-        return list(map(tf.convert_to_tensor, scores))
+            log_probs = self._unbounded(by_row).log_prob(tf.stop_gradient(actions))
+        return dense_gradients(tape, log_probs, learner)
+
+    def _unbounded(self, policy: tf.Tensor) -> Any:
+        """SAC's tanh leaves the Fisher as it is, and cannot be undone where it rounds to ±1."""
+        distribution = self.learner.distribution(policy)
+        return distribution.distribution if hasattr(distribution, "bijector") else distribution

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
-from scalable_agent_v2.structs import AgentOutput, Outputs, Policy, StepOutput
+from scalable_agent_v2.structs import AgentOutput, Outputs, PhaseSoFar, Policy, StepOutput
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -84,6 +84,21 @@ class PolicyExtension:
     def forward(self, network: Forward, steps: StepOutput) -> Outputs:
         """Returns the outputs for [N, B] steps. It is traced, and must treat each row by itself."""
         return network(steps)
+
+    def exploration_state(self, environments: int) -> Any:
+        """Returns the first state of `exploring_tasks`. Each actor has one, which is not saved."""
+        return ()
+
+    def exploring_tasks(self, step: StepOutput, state: Any, phase: PhaseSoFar) -> tuple[Any, Any]:
+        """Returns [B] tasks whose heads play this step of training, and the state. It is traced.
+
+        The data still counts as the real task's. The method must be told the task, and have heads.
+        """
+        raise NotImplementedError
+
+    @classmethod
+    def explores(cls) -> bool:
+        return cls.exploring_tasks is not PolicyExtension.exploring_tasks
 
     def playing_policy(self) -> Policy | None:
         """Returns what plays outside training in the policy's place, if that needs a state."""

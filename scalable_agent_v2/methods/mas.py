@@ -9,7 +9,11 @@ from __future__ import annotations
 from typing import Any
 
 from scalable_agent_v2.lazy import tf
-from scalable_agent_v2.methods.consolidation import weighted_distance, zeros_like_weights
+from scalable_agent_v2.methods.consolidation import (
+    dense_gradients,
+    weighted_distance,
+    zeros_like_weights,
+)
 from scalable_agent_v2.methods.protocol import Learner, Method, Statistics, setting
 from scalable_agent_v2.structs import Batch, Clock, Predictions, Terms
 
@@ -66,5 +70,4 @@ class Mas(Method):
             steps = policies.shape[0]
             is_chosen = tf.one_hot(one.seeds[0, 0] % steps, steps)[:, None]
             length = tf.reduce_sum(is_chosen * tf.square(tf.where(policies > -1e8, policies, 0.0)))
-        parts = tape.gradient(length, self.learner.weights, unconnected_gradients="zero")
-        return [tf.abs(tf.convert_to_tensor(part)) for part in parts]
+        return list(map(tf.abs, dense_gradients(tape, length, self.learner)))

@@ -100,8 +100,8 @@ class Method:
     A run makes an instance of its own from the class and the settings.
     """
 
-    # What it knows of the schedule. With "boundaries" it gets `end_phase` and
-    # `clock.updates_left`, and with "task" also `clock.task`. Otherwise those two are None.
+    # What it knows of the schedule. With "boundaries" it gets `end_phase`, `begin_phase`
+    # and `clock.updates_left`, and with "task" also `clock.task`. Otherwise those are None.
     told: ClassVar[Literal["nothing", "boundaries", "task"]] = "nothing"
     task_aware: ClassVar[Literal["heads", "masks"] | None] = None  # The network that it needs.
     num_modules: ClassVar[int] = 0  # That it needs room for, unless --num_modules is given.
@@ -187,6 +187,9 @@ class Method:
 
     def end_phase(self, clock: Clock) -> None:
         """Runs eagerly before the next phase's first update, if it is told the boundaries."""
+
+    def begin_phase(self, clock: Clock) -> None:
+        """Follows every method's `end_phase`, with the clock of the next phase's first update."""
 
     def replay_keys(
         self, unrolls: ActorOutput, numbers: np.ndarray, random: np.random.Generator

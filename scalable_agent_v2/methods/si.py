@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 from scalable_agent_v2.lazy import tf
-from scalable_agent_v2.methods.consolidation import weighted_distance, zeros_like_weights
+from scalable_agent_v2.methods.consolidation import (
+    dense_gradients,
+    weighted_distance,
+    zeros_like_weights,
+)
 from scalable_agent_v2.methods.protocol import Learner, Method, Statistics, setting
 from scalable_agent_v2.structs import Batch, Clock, Predictions, Terms
 
@@ -29,8 +33,7 @@ class Si(Method):
         """The path integral needs the gradient without the penalty, so it has a pass of its own."""
         with tf.GradientTape() as tape:
             loss = tf.reduce_sum(self.learner.own_loss(batch))
-        parts = tape.gradient(loss, self.learner.weights, unconnected_gradients="zero")
-        gradient = list(map(tf.convert_to_tensor, parts))
+        gradient = dense_gradients(tape, loss, self.learner)
         return {"gradient": gradient, "steps": tf.size(batch.has_action)}
 
     def after_update(self, statistics: Statistics, clock: Clock) -> None:

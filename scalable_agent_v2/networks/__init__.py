@@ -9,10 +9,23 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from scalable_agent_v2.networks.actor_critic import ActorCritic
     from scalable_agent_v2.networks.network import Network
-    from scalable_agent_v2.networks.off_policy import Critics, DeterministicActor, QNetwork
+    from scalable_agent_v2.networks.off_policy import (
+        Critics,
+        DeterministicActor,
+        QNetwork,
+        SquashedGaussianActor,
+    )
     from scalable_agent_v2.networks.policy import PolicyNetwork
 
-__all__ = ["ActorCritic", "Critics", "DeterministicActor", "Network", "PolicyNetwork", "QNetwork"]
+__all__ = [
+    "ActorCritic",
+    "Critics",
+    "DeterministicActor",
+    "Network",
+    "PolicyNetwork",
+    "QNetwork",
+    "SquashedGaussianActor",
+]
 _MODULES = {"ActorCritic": "actor_critic", "Network": "network", "PolicyNetwork": "policy"}
 
 

@@ -1,10 +1,12 @@
 """Action distributions, from the flat parameters that a policy head puts out."""
 
+import math
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from keras import layers
+from tensorflow_probability import bijectors
 from tensorflow_probability import distributions as tfd
 
 from scalable_agent_v2.environments.spaces import Actions
@@ -57,6 +59,32 @@ def action_distribution(actions: Actions, parameters: tf.Tensor) -> tfd.Distribu
     rows = tf.gather(parameters, (counts.cumsum(0) - counts + columns) * exists, axis=-1)
     logits = tf.where(exists, rows, IMPOSSIBLE)
     return tfd.Independent(tfd.Categorical(logits), reinterpreted_batch_ndims=1)
+
+
+class SquashedGaussian(tfd.TransformedDistribution):
+    """The tanh of a Gaussian (Haarnoja et al. 2018, appendix C). Its `mode` is tanh(mean)."""
+
+    def __init__(self, mean: tf.Tensor, log_std: tf.Tensor) -> None:
+        self._location, self._log_std = mean, log_std
+        gaussian = tfd.Independent(tfd.Normal(mean, tf.exp(log_std)), reinterpreted_batch_ndims=1)
+        super().__init__(gaussian, bijectors.Tanh())
+
+    @classmethod
+    def _parameter_properties(cls, dtype: Any, num_classes: Any = None) -> Any:
+        return tfd.TransformedDistribution.parameter_properties(dtype)
+
+    def from_noise(self, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Turns standard normal noise into an action, and that action's log probability.
+
+        Unlike `log_prob`, it stays finite where the action rounds to ±1.
+        """
+        unbounded = self._location + tf.exp(self._log_std) * noise
+        of_gaussian = -0.5 * tf.square(noise) - self._log_std - 0.5 * math.log(2 * math.pi)
+        log_slope = 2 * (math.log(2) - unbounded - tf.nn.softplus(-2 * unbounded))  # Of tanh.
+        return tf.tanh(unbounded), tf.reduce_sum(of_gaussian - log_slope, axis=-1)
+
+    def _mode(self) -> tf.Tensor:
+        return tf.tanh(self._location)
 
 
 def action_features(actions: Actions, action: tf.Tensor) -> tf.Tensor:

@@ -62,7 +62,7 @@ class Encoder(layers.Layer):
         self._pixel_mean, self._pixel_std = settings.pixel_mean, settings.pixel_std
         torso, self._precision = settings.torso, devices.precision_of(settings)
         is_plain_stack = torso in torsos.CONVOLUTIONS
-        self._slope = torsos.SLOPES.get(settings.activation) if is_plain_stack else None
+        self._slope = torsos.slope_below_zero(settings) if is_plain_stack else None
 
         def make(shape: tuple[int, ...], dtype: str = "float32") -> layers.Layer:
             if ":" in torso:

@@ -1,4 +1,4 @@
-"""The networks of the off-policy agents: DQN's, and TD3's actor and critics."""
+"""The networks of the off-policy agents: DQN's, and the actors and critics of TD3 and SAC."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,6 +8,7 @@ from tensorflow_probability import distributions as tfd
 
 from scalable_agent_v2.environments.spaces import Input, SharedSpec
 from scalable_agent_v2.networks import layers, naming, torsos
+from scalable_agent_v2.networks.distributions import SquashedGaussian
 from scalable_agent_v2.networks.network import EncoderUse, Network, as_rows, by_time
 from scalable_agent_v2.settings.parts import NetworkSettings
 from scalable_agent_v2.structs import Outputs, StepOutput
@@ -15,10 +16,11 @@ from scalable_agent_v2.structs import Outputs, StepOutput
 
 class _EncoderWithHead(Network):
     is_stochastic = False
+    outputs_per_action = 1
 
     def __init__(self, settings: NetworkSettings, spec: SharedSpec) -> None:
         super().__init__(settings, spec)
-        size = sum(spec.actions.counts) or spec.actions.size
+        size = self.outputs_per_action * (sum(spec.actions.counts) or spec.actions.size)
         self.head = torsos.dense(self.num_heads * size, scale=settings.head_scale)
 
     def call(self, steps: StepOutput, last_actions: Any, core_state: Any) -> Outputs:
@@ -54,6 +56,21 @@ class DeterministicActor(_EncoderWithHead):
 
     def _policy_and_baseline(self, features: tf.Tensor, observation: Any) -> tuple[Any, Any]:
         return tf.tanh(self.head_outputs(features, observation)), tf.zeros_like(features[:, 0])
+
+
+class SquashedGaussianActor(_EncoderWithHead):
+    """Its policy is a Gaussian's means and log deviations, before a tanh bounds the sample."""
+
+    is_stochastic, outputs_per_action = True, 2
+    LOG_STD_RANGE = (-20.0, 2.0)
+
+    def distribution(self, parameters: tf.Tensor) -> Any:
+        return SquashedGaussian(*tf.split(parameters, 2, axis=-1))
+
+    def _policy_and_baseline(self, features: tf.Tensor, observation: Any) -> tuple[Any, Any]:
+        mean, log_std = tf.split(self.head_outputs(features, observation), 2, axis=-1)
+        policy = tf.concat([mean, tf.clip_by_value(log_std, *self.LOG_STD_RANGE)], axis=-1)
+        return policy, tf.zeros_like(features[:, 0])
 
 
 class Critics:

@@ -1,6 +1,7 @@
 """The built-in torsos. Each is a Keras model that maps a batch of inputs to [N, features]."""
 
 import functools
+from dataclasses import replace
 from typing import Any
 
 import keras
@@ -10,7 +11,6 @@ from keras import layers
 from scalable_agent_v2.settings.parts import NetworkSettings
 
 CUT_STD = 0.87962566103423978  # Of a standard normal that is cut at ±2.
-SLOPES = {"relu": 0.0, "leaky_relu": 0.01}  # Of these activations, below zero.
 # The filters, kernel size and stride of each convolution, for the torsos that are a plain stack.
 CONVOLUTIONS = {
     "small": [(16, 3, 1)],
@@ -24,11 +24,16 @@ def _filters(settings: NetworkSettings, usual: int) -> int:
     return max(round(usual * settings.filters_scale), 1)
 
 
+def slope_below_zero(settings: NetworkSettings) -> float | None:
+    """Returns None unless the activation is a ReLU, plain or leaky."""
+    return {"relu": 0.0, "leaky_relu": settings.leaky_slope}.get(settings.activation)
+
+
 def _activation(settings: NetworkSettings, units: int) -> Any:
     """Returns what follows a layer of so many units or filters. It may have weights."""
     function = keras.activations.get(settings.activation)
-    if settings.activation == "leaky_relu":  # Keras's slope is 0.2.
-        function = functools.partial(tf.nn.leaky_relu, alpha=SLOPES[settings.activation])
+    if settings.activation == "leaky_relu":
+        function = functools.partial(tf.nn.leaky_relu, alpha=settings.leaky_slope)
     return NormalizedActivation(function, units) if settings.layer_norm else function
 
 
@@ -86,8 +91,10 @@ def build_torso(settings: NetworkSettings, input_shape: tuple[int, ...], dtype: 
         activation = _activation(settings, filters := _filters(settings, usual))
         x = _convolution(filters, size, strides=stride, activation=activation, dtype=policy)(x)
     x = layers.Flatten(dtype=policy)(x)
-    for _ in range(settings.hidden_layers):
-        x = hidden_layer(settings, dtype=policy)(x)
+    for depth in range(settings.hidden_layers):
+        is_bounded = settings.bounded_first_layer and depth == 0
+        own = replace(settings, activation="tanh", layer_norm=True) if is_bounded else settings
+        x = hidden_layer(own, dtype=policy)(x)
     return keras.Model(inputs, x)
 
 

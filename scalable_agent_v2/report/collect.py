@@ -16,9 +16,11 @@ from scalable_agent_v2.settings.config import FIELDS, SHAPE_RESULTS, Config, as_
 from scalable_agent_v2.settings.method_text import method_names
 from scalable_agent_v2.settings.schedules import Phase, Schedule
 from scalable_agent_v2.storage.folder import FORMAT, MANIFEST, RunFolder
+from scalable_agent_v2.storage.result_rows import ResultRows, find_rows
 
 Parts = TypeVar("Parts")
 
+ROWS = "rows"  # The folder in a report that has each finished run's result rows.
 SEPARATE, SIMULTANEOUS = "separate", "simultaneous"  # Conditions that others are measured against.
 
 
@@ -30,6 +32,11 @@ class Run:
 
     def __str__(self) -> str:
         return f"{self.condition} (seed {self.config.seed})"
+
+    @property
+    def is_stored(self) -> bool:
+        """Whether only its result rows are here."""
+        return isinstance(self.folder, ResultRows)
 
     @functools.cached_property
     def rows(self) -> list[dict[str, Any]]:
@@ -159,15 +166,15 @@ def collect(path: Path) -> Collection:
         [path / "config.json"] if RunFolder(path).has_run() else sorted(path.rglob("config.json"))
     )
     folders = [RunFolder(each.parent) for each in found if RunFolder(each.parent).metrics.exists()]
-    if not folders:
+    configs = [folder.read_config() for folder in folders]
+    every = list(map(Run, _names_by_difference(configs), folders, configs)) or _stored_runs(path)
+    if not (every := _split_by_source(every)):
         raise ConfigError(
             f"There is no run in {path}. Give a run's or a study's folder as --logdir."
         )
-    configs = [folder.read_config() for folder in folders]
-    every = _split_by_source(list(map(Run, _names_by_difference(configs), folders, configs)))
     # Of a run and its copies, the one that has come furthest; of those, the plainest name.
     ranked = sorted(every, key=lambda run: (run.evaluated_at, -len(str(run.folder.path))))
-    kept = {*{(run.condition, run.config.seed): run for run in ranked}.values()}
+    kept = {*{(x.condition, x.config.seed, x.config.tasks): x for x in ranked}.values()}
     runs, copies = [x for x in every if x in kept], [x for x in every if x not in kept]
     commands = {run.condition: command_line(_reproducing(run.config)) for run in reversed(runs)}
     return Collection(
@@ -200,10 +207,32 @@ def read_manifest(folder: Path, read: Callable[[dict[str, Any]], Parts]) -> Part
     raise ConfigError(f"{path} has format {version}. Upgrade scalable-agent-v2.")
 
 
+def _stored_runs(path: Path) -> list[Run]:
+    """Rows from several reports may share a condition's name, and yet differ in their settings."""
+    runs = [Run(x, rows, rows.read_config()) for rows in find_rows(path) for x in rows.conditions]
+    groups: dict[tuple[str, Any], list[Run]] = {}
+    for run in runs:  # Each specialist has another task.
+        is_specialist = run.condition.lower() == SEPARATE
+        groups.setdefault((run.condition, is_specialist and run.config.tasks), []).append(run)
+    named = []
+    for group in groups.values():
+        differences = _names_by_difference([run.config for run in group])
+        for run, difference in zip(group, differences, strict=True):
+            name = f"{run.condition} [{difference}]" if len({*differences}) > 1 else run.condition
+            named.append(dataclasses.replace(run, condition=name))
+    return named
+
+
 def _study(path: Path) -> Collection:
+    stored = {rows.name: rows for rows in find_rows(path)}
+
+    def located(name: str) -> RunFolder:
+        """A folder that has gone leaves its result rows to stand in for it."""
+        folder = RunFolder(path.resolve().parent / name)
+        return stored[name] if name in stored and not folder.is_finished() else folder
+
     def parts(manifest: dict[str, Any]) -> tuple[str, str, list[tuple[str, RunFolder]], list[Any]]:
-        root = path.resolve().parent
-        entries = [(x["condition"], RunFolder(root / x["folder"])) for x in manifest["runs"]]
+        entries = [(x["condition"], located(x["folder"])) for x in manifest["runs"]]
         return manifest["name"], manifest["command"], entries, list(manifest.get("trials", ()))
 
     title, command, entries, trials = read_manifest(path, parts)

@@ -1,6 +1,7 @@
 """Each condition's method, what that was told and what it cost, and where settings differ."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import pandas as pd
 
@@ -28,14 +29,15 @@ def methods_and_costs(collection: Collection) -> pd.DataFrame:
     rows = [
         (run.folder.read_summary() if run.folder.is_finished() else {})
         | {"condition": run.condition, "method": run.config.method, "told": run.folder.read_told()}
+        | {"results": "stored" if run.is_stored else "run here"}
         | {"evaluation_policy": run.config.evaluation_policy, "replay_bytes": _replay_bytes(run)}
         for run in collection.runs
     ]
     table = pd.DataFrame(
-        rows, columns=["condition", "method", "told", *_COSTS, "evaluation_policy"]
+        rows, columns=["condition", "method", "told", *_COSTS, "evaluation_policy", "results"]
     )
-    rules = {"method": "last", "told": "last"} | dict.fromkeys(_COSTS, "median")
-    rules["evaluation_policy"] = "last"
+    rules: dict[str, Any] = {"method": "last", "told": "last"} | dict.fromkeys(_COSTS, "median")
+    rules |= {"evaluation_policy": "last", "results": lambda own: " and ".join(sorted({*own}))}
     return table.groupby("condition", sort=False, as_index=False).agg(rules)
 
 
@@ -58,6 +60,7 @@ def method_table(collection: Collection, score: str, scores: Mapping[str, str]) 
         score,
         *(title for title, _, _ in _COSTS.values()),
         "plays",
+        "results",
     ]
     return [header, *table.to_numpy().tolist()]
 

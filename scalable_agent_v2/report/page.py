@@ -11,9 +11,11 @@ import matplotlib
 from tabulate import tabulate
 
 from scalable_agent_v2.report import canvas, conditions, figures, latex, tables, words
-from scalable_agent_v2.report.collect import Collection
+from scalable_agent_v2.report.collect import ROWS, Collection
 from scalable_agent_v2.report.ownership import PAGE, write_files
 from scalable_agent_v2.report.results import Results
+from scalable_agent_v2.storage import result_rows
+from scalable_agent_v2.storage.folder import RunFolder
 
 _NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
 _MAX_ROWS_PRINTED = 60
@@ -26,6 +28,7 @@ def write(collection: Collection, folder: Path, *, page_only: bool, aloud: bool)
     texts: dict[str, str] = {}
     if not page_only:
         texts = dict(tables.csv_files(results)) | {"results.tex": latex.as_latex(results)}
+        texts |= _result_rows(collection, folder)
     pictures, figure_files = _pictures(results, () if page_only else ("pdf", "png"))
     measured = {
         _AVERAGES: tables.averages(results) if len(collection.tasks) > 1 else [],
@@ -58,6 +61,19 @@ def write(collection: Collection, folder: Path, *, page_only: bool, aloud: bool)
             print(f"\n{title}:\n{_as_text(cells)}")
         print("", finding, *notes, f"Report: {path}", sep="\n")
     return path
+
+
+def _result_rows(collection: Collection, folder: Path) -> dict[str, str]:
+    """Returns a file for each finished run. Runs in subfolders may share their last name."""
+    conditions: dict[RunFolder, list[str]] = {}
+    for run in (x for x in collection.runs if not x.is_stored and x.folder.is_finished()):
+        conditions.setdefault(run.folder, []).append(run.condition)
+    files = {}
+    for run_folder, names in conditions.items():
+        path, root = run_folder.path.resolve(), folder.resolve()
+        name = "-".join(path.relative_to(root).parts) if root in path.parents else path.name
+        files[f"{ROWS}/{name}{result_rows.SUFFIX}"] = result_rows.as_text(run_folder, names)
+    return files
 
 
 def _pictures(

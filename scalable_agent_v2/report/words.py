@@ -58,6 +58,12 @@ def notes(results: Results) -> list[str]:
         "algorithm (see CHANGELOG.md)": [
             f"{run} with {text}" for run in runs if (text := run.folder.read_former_method())
         ],
+        "Stored rows, whose runs are not here": [
+            f"{run.condition} from version {run.versions['scalable_agent_v2']}"
+            + (f" (source {source})" if (source := run.versions.get("source")) else "")
+            for run in runs
+            if run.is_stored
+        ],
         "Not started": collection.missing,
         "Left out, since another folder has the same settings and seed": collection.copies,
         "Logged without standard errors, so any rise counts as learning": [

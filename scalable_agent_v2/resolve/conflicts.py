@@ -16,7 +16,7 @@ from scalable_agent_v2.storage.folder import RunFolder
 NETWORK_SETTINGS = """
     agent torso core activation hidden_size value_torso pixel_mean pixel_std
     hidden_layers filters_scale layer_norm vector_hidden_size normalize_observations log_std_rate
-    task_aware
+    task_aware leaky_slope bounded_first_layer
 """
 _SMALLEST_IMAGE_SIDE = {"small": 3, "shallow": 20, "nature": 36, "deep": 1}
 
@@ -55,6 +55,8 @@ def refuse_unused(given: Config, config: Config, spec: SharedSpec, *, drifts: bo
             config.torso in _SMALLEST_IMAGE_SIDE or given.filters_scale == 1,
             "a built-in --torso for images",
         ),
+        "leaky_slope": (config.activation == "leaky_relu", "--activation=leaky_relu"),
+        "restart_each_phase": (config.level_name == "sequential", "--level_name=sequential"),
         "vector_hidden_size": (has_second_torso, "a task that shows both images and vectors"),
         "decay momentum": (config.optimizer == "rmsprop", "--optimizer=rmsprop"),
         "muon_step muon_weight_decay muon_matrices": (
@@ -109,6 +111,13 @@ def check_compatibility(config: Config, spec: SharedSpec) -> None:
         raise ConfigError(
             f"--replay_capacity_frames={config.replay_capacity_frames} holds nothing; "
             f"give at least {config.num_action_repeats}."
+        )
+    if config.bounded_first_layer and config.torso != "mlp":
+        raise ConfigError("--bounded_first_layer is for --torso=mlp. Leave one of the two out.")
+    if config.restart_each_phase and min(config.frames_per_task) <= config.warmup_frames:
+        raise ConfigError(
+            f"A phase of {min(config.frames_per_task):,} frames would end within its warm-up, and "
+            "learn nothing. Raise --frames_per_task, or lower --warmup_frames."
         )
     if trained := set(config.evaluation_tasks or ()) & {*config.tasks, config.probe_task}:
         raise ConfigError(f"{trained.pop()} is trained on; take it out of --evaluation_tasks.")

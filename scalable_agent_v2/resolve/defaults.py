@@ -52,6 +52,7 @@ def fill_in(config: Config, kind: str, spec: SharedSpec) -> Config:
     elif ":" in config.torso:
         del defaults["layer_norm"]  # It would shape nothing.
     environments, is_free = defaults.pop("environments", None), not config.environments_per_actor
+    defaults.pop("method_settings", None)
     defaults |= _length_of_run(config, defaults["frames_per_task"], defaults.pop("cycles"))
     config = config.with_defaults(taken_by(agent, defaults))
     if environments is not None:

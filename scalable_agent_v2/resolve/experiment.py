@@ -36,6 +36,7 @@ class Experiment(Plan):
     def of(cls, config: Config, spec: SharedSpec, methods: Sequence[Method] = ()) -> "Experiment":
         agent, tasks = pick(agent_class(config.agent), config), inspection.find_tasks(config)
         told = "task" if config.is_task_aware else loading.knowledge_of_schedule(methods)
+        told = "boundaries" if told == "nothing" and config.restart_each_phase else told
         record = {**config.given(), "told": told, "python_factories": sorted(config.factories)}
         if extending := _extending(methods):  # Whoever loads the policy needs these.
             record["policy_methods"] = ",".join(map(str, extending))
@@ -116,4 +117,6 @@ def _extensions(config: Config, methods: Sequence[Method]) -> tuple[MakeExtensio
     found += [functools.partial(ModuleStore, config.num_modules)] * bool(config.num_modules)
     if len({make().name for make in found}) < len(found):
         raise ConfigError("Two methods extend the policy under one name. Keep one of them.")
+    if sum(make().explores() for make in found) > 1:
+        raise ConfigError("Two methods choose which head explores. Keep one of them.")
     return tuple(found)

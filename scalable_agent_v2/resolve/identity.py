@@ -10,7 +10,6 @@ from typing import Any
 
 from scalable_agent_v2.errors import ConfigError
 from scalable_agent_v2.resolve import names
-from scalable_agent_v2.resolve.agents import DEFAULT_AGENT
 from scalable_agent_v2.resolve.fingerprints import fingerprint
 from scalable_agent_v2.settings.config import SHAPE_RESULTS, Config
 from scalable_agent_v2.settings.method_text import read_methods
@@ -54,7 +53,7 @@ def sources_of(config: Config) -> Sources:
 
 def default_logdir(given: Config) -> str:
     """The flags name it. If other code has been trained there, a hash of this code is added."""
-    named = names.with_tasks(given).with_defaults({"agent": DEFAULT_AGENT, "seed": 1})
+    named = names.with_agent(names.with_tasks(given)).with_defaults({"seed": 1})
     shaping = given.learning_settings() | {
         x: given.given()[x] for x in SHAPE_RESULTS & {*given.given()}
     }

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from scalable_agent_v2.errors import ConfigError
 from scalable_agent_v2.methods import Method, Replay, loading
-from scalable_agent_v2.methods.protocol import name_of, values_of
+from scalable_agent_v2.methods.protocol import has_hook, name_of, values_of
 from scalable_agent_v2.resolve.agents import agent_class
 from scalable_agent_v2.resolve.names import trained_tasks
 from scalable_agent_v2.settings.calls import Call
@@ -19,11 +19,18 @@ class Choice(NamedTuple):
     settings: dict[str, Any]
 
 
-def with_methods(config: Config) -> tuple[Config, tuple[Method, ...]]:
-    """Returns the config with every setting of its `method` filled in, and all methods that run."""
+def with_methods(config: Config, preset: str = "") -> tuple[Config, tuple[Method, ...]]:
+    """Returns the config with every setting of its `method` filled in, and all methods that run.
+
+    `preset` has defaults for some methods' settings, written as --method takes them.
+    """
     is_sequence = config.level_name == "sequential"
     default = agent_class(config.agent).method_on_sequences if is_sequence else NONE
     choices = choose(config.method or default, config.method_classes)
+    defaults = {call.name: call.arguments for call in read_methods(preset.strip() or NONE)}
+    for name, _, settings in choices:
+        given = {key.lower() for key in settings}
+        settings |= {key: x for key, x in defaults.get(name, {}).items() if key not in given}
     unroll = config.unroll_length * config.num_action_repeats
     text, methods = instantiate(choices, max(config.total_environment_frames // 2, unroll))
     methods = tuple(loading.with_companions(methods))
@@ -97,8 +104,8 @@ def _with_modules(config: Config, methods: tuple[Method, ...]) -> Config:
 
 def _check_method(method: Method, config: Config, unroll_frames: int) -> None:
     name, agent = name_of(type(method)), agent_class(config.agent)
-    # A stored run's `agem` needed no boundaries, and may have none.
-    if method.told != "nothing" and config.level_name != "sequential" and not config.former_rules:
+    is_former_agem = config.former_rules and name == "agem"  # It needed no boundaries.
+    if method.told != "nothing" and config.level_name != "sequential" and not is_former_agem:
         raise ConfigError(
             f"Method {name} is told the {method.told}, so it needs --level_name=sequential."
         )
@@ -114,6 +121,17 @@ def _check_method(method: Method, config: Config, unroll_frames: int) -> None:
             f"Method {name} replays unrolls, and --agent={config.agent} learns from fresh ones "
             "alone. Choose another --agent, or a method without replay."
         )
+    if has_hook(method, "extend_policy") and loading.extension_of(method).explores():
+        if method.told != "task" or not method.task_aware:
+            raise ConfigError(
+                f'Method {name} explores with other heads, so it must declare `told = "task"` and '
+                '`task_aware = "heads"`.'
+            )
+        if not agent.learns_from_old_data:
+            raise ConfigError(
+                f"Method {name} lets other tasks' heads play, and --agent={config.agent} learns "
+                "from its own policy's data alone. Choose another --agent or --method."
+            )
     if isinstance(method, Replay) and (method.replay_capacity_frames or 0) < unroll_frames:
         raise ConfigError(
             f"Method {name}: replay_capacity_frames={method.replay_capacity_frames} holds nothing; "

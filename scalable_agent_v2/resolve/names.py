@@ -24,6 +24,11 @@ def suite_of(config: Config) -> str | None:
     return families.pop() if len(families) == 1 and families <= presets.kinds() else None
 
 
+def with_agent(config: Config) -> Config:
+    """Call it after `with_tasks`, since the default depends on the suite."""
+    return config.with_defaults({"agent": presets.agent_for(suite_of(config))})
+
+
 def task_of(config: Config, name: str) -> Task:
     return find_task(name, config.factories, config.definitions)
 

@@ -17,7 +17,7 @@ from scalable_agent_v2.resolve import (
     presets,
     resources,
 )
-from scalable_agent_v2.resolve.agents import DEFAULT_AGENT, agent_class, taken_by
+from scalable_agent_v2.resolve.agents import agent_class, taken_by
 from scalable_agent_v2.resolve.experiment import Experiment, policy_methods
 from scalable_agent_v2.resolve.methods import with_methods, with_needed_network
 from scalable_agent_v2.resolve.names import (
@@ -25,6 +25,7 @@ from scalable_agent_v2.resolve.names import (
     suite_of,
     tidy_names,
     trained_tasks,
+    with_agent,
     with_held_out_tasks,
     with_tasks,
 )
@@ -35,7 +36,7 @@ from scalable_agent_v2.storage.folder import RunFolder
 
 _INHERITED_WITH_WEIGHTS = """
     hidden_size hidden_layers filters_scale layer_norm vector_hidden_size num_modules
-    normalize_observations log_std_rate value_torso
+    normalize_observations log_std_rate value_torso leaky_slope bounded_first_layer
 """
 _log = logging.getLogger(__name__)
 
@@ -118,15 +119,18 @@ def _plan(
     learns: bool = True,
     measures: bool = False,
 ) -> Experiment:
-    config = with_tasks(config.with_defaults({"agent": DEFAULT_AGENT, "logdir": str(folder.path)}))
+    config = with_agent(with_tasks(config.with_defaults({"logdir": str(folder.path)})))
     config = config if stored else with_held_out_tasks(config)
     conflicts.refuse_other_agents_flags(given, config.agent)
     config = config if stored else with_needed_network(config)
     tasks, kind = inspection.find_tasks(config), suite_of(config)
-    early = presets.defaults_for(agent := agent_class(config.agent), kind=[kind])
+    early = presets.defaults_for(
+        agent := agent_class(config.agent), kind=[kind], level=[config.level_name]
+    )
     if stored and not config.width and "width" in early:  # It was made without the suite's preset.
         kind, early = None, presets.defaults_for(agent)
-    needed_by_engines = ("num_action_repeats", "width", "height", "environment_timeout_seconds")
+    needed_by_engines = ["num_action_repeats", "width", "height", "environment_timeout_seconds"]
+    needed_by_engines += ["task_aware"]
     config = config.with_defaults({key: early.get(key) for key in needed_by_engines})
     with inspection.checking_worker(config) as worker:
         if (spec := inspection.shared_spec(worker, config, stored)) is None:
@@ -142,7 +146,7 @@ def _plan(
         if drifts := any(task.drifts for task in tasks.values()):
             config = config.with_defaults({"drift_frames": config.total_environment_frames})
         if learns:
-            config, methods = with_methods(config)
+            config, methods = with_methods(config, early.get("method_settings", ""))
         else:
             methods = tuple(policy_methods(folder.read_document(), config))
         conflicts.refuse_unused(given, config, spec, drifts=drifts)

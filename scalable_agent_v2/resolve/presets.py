@@ -9,14 +9,14 @@ from typing import Any
 
 from scalable_agent_v2.agents import Agent
 from scalable_agent_v2.errors import ConfigError, suggest
-from scalable_agent_v2.resolve.agents import BUILT_IN
+from scalable_agent_v2.resolve.agents import BUILT_IN, DEFAULT_AGENT
 from scalable_agent_v2.settings.config import FIELDS
 from scalable_agent_v2.settings.parsers import read_users_text
 
 FOLDER = Path(__file__).parents[1] / "presets"
 _OF_ALL_AGENTS = ("common.toml", "tasks.toml")
 _CONDITIONS = ("kind", "has", "level", "torso", "optimizer", "replay")
-_KEYS = (*FIELDS, "environments", "cycles")
+_KEYS = (*FIELDS, "environments", "cycles", "method_settings")
 Table = tuple[dict[str, list[str]], dict[str, Any]]  # Its conditions, and its defaults.
 
 
@@ -29,6 +29,12 @@ def defaults_for(agent: type[Agent], **facts: Collection[str | None]) -> dict[st
         if all({*allowed} & {*facts.get(name, ())} for name, allowed in conditions.items()):
             values |= defaults
     return values
+
+
+def agent_for(kind: str | None) -> str:
+    """Returns the default of --agent."""
+    own = (table for conditions, table in read("tasks.toml") if kind in conditions.get("kind", ()))
+    return next((str(table["agent"]) for table in own if "agent" in table), DEFAULT_AGENT)
 
 
 def kinds() -> set[str]:

@@ -1,6 +1,7 @@
 """Every setting of a run. Each field is also a flag of the same name."""
 
 import dataclasses
+import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -22,11 +23,11 @@ from scalable_agent_v2.settings.parsers import (
 )
 from scalable_agent_v2.settings.schedules import Schedule
 
-AGENTS = ("impala", "ppo", "a2c", "dqn", "td3")  # Each is a module in `agents`.
+AGENTS = ("impala", "ppo", "a2c", "dqn", "td3", "sac")  # Each is a module in `agents`.
 LISTS_OF_TASKS = ("sequential", "simultaneous")  # Values of --level_name.
 TASKS, NETWORK, LEARNING = "Tasks", "Network", "Learning"
 METHOD, EVALUATION, EXECUTION = "Against forgetting", "Evaluation", "Execution"
-OFF_POLICY, GENERATIVE, CLUSTER = "DQN and TD3", "Generative replay", "Clusters"
+OFF_POLICY, GENERATIVE, CLUSTER = "DQN, TD3 and SAC", "Generative replay", "Clusters"
 LOOKING_BACK, PPO = "Looking back", "PPO"
 # These may change when a run goes on, and yet they shape its results.
 SHAPE_RESULTS = {"num_actors", "environments_per_actor", "deterministic", "precision"}
@@ -71,15 +72,15 @@ class Config:
         "sequential or simultaneous, over --tasks; or one task; or dmlab30. Default: sequential "
         "for a list of --tasks, else explore_goal_locations_small.")
     tasks: tuple[str, ...] = option(TASKS, list_of(text),
-        "A suite (minatar, gymnax, doom, atari, minigrid, dmlab, cw10, procgen, minihack, shifted, "
-        "shifted_acrobot), or tasks with commas between them: minatar/breakout, atari/pong, "
-        "CartPole-v1, module:Id, FrozenLake-v1(is_slippery=False). "
+        "A suite (minatar, gymnax, doom, atari, minigrid, dmlab, cw10, cw20, procgen, minihack, "
+        "shifted, shifted_acrobot), or tasks with commas between them: minatar/breakout, "
+        "atari/pong, CartPole-v1, module:Id, FrozenLake-v1(is_slippery=False). "
         "heavy=CartPole-v1(gravity=10..20) has a short name, and drifts. Default: minatar.")
     frames_per_task: tuple[int, ...] = option(TASKS, _phase_lengths,
         "Length of a phase: one number, or one for each entry of --tasks.")
     total_environment_frames: int = option(TASKS, _FRAMES,
-        "Fresh frames to train on; a list of tasks gets two cycles, cw10 and shifted one, and "
-        "procgen five. Raise it to extend a run.",
+        "Fresh frames to train on; a list of tasks gets two cycles, Meta-World and shifted one, "
+        "and procgen five. Raise it to extend a run.",
         learning=False)
     drift_frames: int = option(TASKS, _FRAMES,
         "Frames in which a setting such as gravity=10..20 reaches its end, where it stays. "
@@ -108,7 +109,7 @@ class Config:
         "Folder for DeepMind Lab's compiled levels. Default: in your cache folder.", learning=False)
 
     agent: str = option(NETWORK, choice(*AGENTS, or_import=True),
-        f"{', '.join(AGENTS)}, or your own: module:Class. Default: impala.")
+        f"{', '.join(AGENTS)}, or your own: module:Class. Default: impala; sac for Meta-World.")
     torso: str = option(NETWORK,
         _torso,
         "auto, mlp, small, nature, shallow, deep, or your own Keras layer or Sonnet module: "
@@ -116,6 +117,9 @@ class Config:
     core: str = option(NETWORK, choice("lstm", "none"), "lstm or none.")
     activation: str = option(NETWORK, choice("relu", "leaky_relu", "tanh", "mish"),
         "Of the built-in torsos: relu, leaky_relu, tanh or mish.")
+    leaky_slope: float = option(NETWORK, number(0, 1), "Of leaky_relu, below zero. Default: 0.01.")
+    bounded_first_layer: bool = option(NETWORK, boolean,
+        "The first layer of the torso mlp has layer norm and tanh, as in Continual World.")
     pixel_mean: float = option(NETWORK, number(-1e6, 1e6),
         "Subtracted from images, whose bytes have been scaled to 0 to 1.")
     pixel_std: float = option(NETWORK, number(1e-6, 1e6), "Then divides them.")
@@ -159,7 +163,7 @@ class Config:
 
     seed: int = option(LEARNING, integer(0, 2**31 - 1), "Seeds weights, actions and worlds.")
     batch_size: int = option(LEARNING, integer(1, 16384),
-        "Unrolls in an update; for dqn and td3, transitions.")
+        "Unrolls in an update; for dqn, td3 and sac, transitions.")
     unroll_length: int = option(LEARNING, integer(1, 10000), "Agent steps in an unroll.")
     discounting: float = option(LEARNING, number(0, 1), "Discount for each agent step.")
     entropy_cost: float = option(LEARNING, _COST, "Weight of the entropy bonus.")
@@ -223,7 +227,7 @@ class Config:
     updates_per_step: float = option(OFF_POLICY, number(0, 100, above=True),
         "Updates for each agent step.")
     warmup_frames: int = option(OFF_POLICY, integer(0, 10**15),
-        "Frames of random play before the first update.")
+        "Frames before the first update. DQN and TD3 play them at random.")
     exploration_frames: int = option(OFF_POLICY, _FRAMES,
         "Frames over which DQN's ε falls from 1.")
     final_epsilon: float = option(OFF_POLICY, number(0, 1), "Where DQN's ε stays.")
@@ -235,6 +239,15 @@ class Config:
         "Deviation of the noise that smooths TD3's targets.")
     policy_delay: int = option(OFF_POLICY, integer(1, 1000),
         "Updates of TD3's critics for each of its actor.")
+    random_frames: int = option(OFF_POLICY, integer(0, 10**15),
+        "Frames in which SAC takes uniformly random actions, before its policy plays.")
+    initial_temperature: float = option(OFF_POLICY, number(0, 1e6, above=True),
+        "The first weight of entropy in SAC's objective. The weight is then learned.")
+    target_entropy: float = option(OFF_POLICY, number(-100, math.log(2)),
+        "The entropy that SAC's temperature aims at, for each number of an action in ±1.")
+    restart_each_phase: bool = option(OFF_POLICY, boolean,
+        "SAC begins each phase with a new optimizer, its warm-up and its random frames, and with "
+        "an empty buffer unless --replay=reservoir. So it is told the boundaries.")
 
     gan_data: str = option(GENERATIVE, choice("whole", "sample"),
         "The GAN sees the whole buffer, or a sample of it.")

@@ -13,6 +13,8 @@ class NetworkSettings:
     torso: str = "mlp"
     core: str = "none"
     activation: str = "relu"
+    leaky_slope: float = 0.01
+    bounded_first_layer: bool = False
     hidden_size: int = 64
     hidden_layers: int = 2
     filters_scale: float = 1.0

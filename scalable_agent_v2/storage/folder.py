@@ -40,6 +40,10 @@ class RunFolder:
     path: Path
 
     @property
+    def name(self) -> str:
+        return self.path.name
+
+    @property
     def metrics(self) -> Path:
         return self.path / "metrics.jsonl"
 

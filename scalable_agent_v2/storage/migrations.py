@@ -45,7 +45,7 @@ _OF_FORMAT2: dict[str, tuple[Any, ...]] = {
 _FORMER_COSTS = {"ewc": 0.1, "ewc_per_task": 1.0, "mas": 0.1, "l2": 1.0, "l2_init": 0.3}
 _FORMER_COSTS["progress_and_compress"] = 10.0
 _CHANGED_METHODS = {"l2", "ewc", "ewc_per_task", "mas", "agem", "packnet", "redo"}
-_CHANGED_METHODS.add("progress_and_compress")
+_CHANGED_METHODS |= {"progress_and_compress", "clonex"}
 # By group, the methods' variables that format 3 has added, and the one that it has renamed.
 _ADDED = {f"method/{x}": ["observed"] for x in ("ewc", "ewc_per_task", "progress_and_compress")}
 _ADDED["method/mas"] = ["observed", "batch_rows"]
@@ -94,6 +94,9 @@ def as_stored(items: Items, version: int) -> Items:
         added = [*_ADDED.get(group, ()), *(name for name in own if "laterals" in name.split("/"))]
         kept = {name: x for name, x in own.items() if name not in added}
         names = [_FORMER_NAMES.get((group, name), name) for name in kept]
+        if group == "method/clonex":  # It had one copy of the network, for all old tasks.
+            kept = {k: x for k, x in own.items() if re.match(r"teachers/0/|task$", k)}
+            names = [name.replace("teachers/0/", "old/") for name in kept]
         names = list(map(str, range(len(kept)))) if version == 1 else names
         if former_group := stored_group(group, version):
             stored[former_group] = dict(zip(names, kept.values(), strict=True))
@@ -110,14 +113,17 @@ def convert_loaded_state(items: Items, version: int) -> None:
         share = 0.5 if group in ("method/l2", "method/ewc", "method/ewc_per_task") else 1.0
         for name in (x for x in own if share < 1 and x.startswith(("importances/", "phases"))):
             own[name].assign(share * own[name])
+        for name in (x for x in own if group == "method/clonex" and x.startswith("teachers/")):
+            own[name].assign(own[re.sub(r"\d+", "0", name, count=1)])
         if group in _ADDED:
             sums = [x.numpy() for name, x in own.items() if name.partition("/")[0].endswith("sums")]
             own["observed"].assign(sum(x.sum() for x in sums) / sum(x.size for x in sums) / share)
 
 
 def is_obsolete(tensor: str, version: int) -> bool:
-    """PackNet kept a copy of the weights and of the task for use within one update."""
-    return version == 2 and tensor.startswith(("method/packnet/before/", "method/packnet/task"))
+    """PackNet kept copies for use within one update, and ClonEx tried the heads in its updates."""
+    former = r"method/(packnet/(before/|task)|clonex/(updates|has_head|rewards))"
+    return version == 2 and bool(re.match(former, tensor))
 
 
 def saves_before_last_evaluation(version: int) -> bool:
@@ -180,9 +186,9 @@ def from_format2(settings: Settings, input_kinds: Collection[str]) -> Settings:
 
 
 def _with_todays_settings(call: Call) -> Call:
-    """`agem` replayed in the batch. `shrink_and_perturb` added as much as it took away."""
+    """`agem` and `clonex` replayed in the batch. `shrink_and_perturb` added what it took away."""
     name, settings = call
-    if name == "agem":
+    if name in ("agem", "clonex"):
         return Call(name, {**settings, "replay_ratio": 0.0, "past_batch_size": 32})
     if name == "shrink_and_perturb":
         return Call(name, {"weight_decay": 0.0, "noise": settings["share"], **settings})

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +13,12 @@ from scalable_agent_v2.resolve.methods import with_replay_setting
 from scalable_agent_v2.resolve.names import evaluated_tasks, suite_of, tidy_names, with_tasks
 from scalable_agent_v2.resolve.plans import resolve
 from scalable_agent_v2.settings.config import Config
-from scalable_agent_v2.study.reproductions import PLASTICITY, PPO, Reproduction
+from scalable_agent_v2.study.reproductions import CONTINUAL_WORLD, PLASTICITY, PPO, Reproduction
 from scalable_agent_v2.study.sweeps import Flags, Search
 
 _NONE: Flags = {"method": "none"}
 _CLEAR: Flags = {"method": "clear"}
+LEAGUE_ROWS = Path(__file__).with_name("league_rows")
 _DRAWS = 30  # Enough for three orders that differ.
 
 
@@ -31,6 +33,7 @@ class Study(NamedTuple):
     reads_method: bool = False  # `conditions` decides what a given --method does.
     search: Search = Search()
     reproduction: Reproduction | None = None  # A published table, printed beside its results.
+    stored_rows: Path | None = None  # A folder with the results of some of its runs.
 
 
 def named(conditions: dict[str, Flags]) -> Callable[[Config], list[Condition]]:
@@ -46,7 +49,7 @@ def _references(base: Config) -> list[Condition]:
     # So that each has the sequence's network, and its actions.
     shared = [*tasks, *evaluated_tasks(run)]
     alone = {
-        **dict.fromkeys(("tasks", "frames_per_task")),
+        **dict.fromkeys(("tasks", "frames_per_task", "restart_each_phase")),
         **_NONE,
         "task_names": run.task_names,
         "evaluation_tasks": "none" if run.evaluation_tasks and not base.evaluation_tasks else None,
@@ -59,7 +62,9 @@ def _references(base: Config) -> list[Condition]:
             Condition(SEPARATE, {**alone, "level_name": task, "shared_tasks": shared})
             for task in tasks
         ),
-        Condition(SIMULTANEOUS, {"level_name": "simultaneous", **_NONE}),
+        Condition(
+            SIMULTANEOUS, {"level_name": "simultaneous", "restart_each_phase": None, **_NONE}
+        ),
     ]
 
 
@@ -102,9 +107,10 @@ def _league(base: Config) -> list[Condition]:
         "ewc(cost=[1, 10, 100])",
         "ewc_per_task(cost=[1, 10, 100])",
         "mas(cost=[0.00016, 0.0016, 0.016])",
+        "si(cost=[0.01, 0.1, 1])",
         "progress_and_compress(cost=[0.02, 0.2, 2])",
         "packnet(retraining_share=[0.1, 0.25, 0.5])",
-        "clonex(cost=[0.1, 1, 10])",
+        "clonex(cost=[1, 10, 100])",
     )
     texts = {"none": "none"} | {text.partition("(")[0]: text for text in swept}
     heads = Condition("none with heads", _NONE | {"task_aware": "heads"})
@@ -213,7 +219,13 @@ def _reproducing(table: Reproduction) -> Study:
 _SEQUENCE: Flags = {"level_name": "sequential"}
 STUDIES = {
     "forgetting": Study(_SEQUENCE, _forgetting, reads_method=True),
-    "league": Study(_SEQUENCE, _league, reads_method=True, search=Search(seeds=1, share=0.5)),
+    "league": Study(
+        _SEQUENCE,
+        _league,
+        reads_method=True,
+        search=Search(seeds=1, share=0.5),
+        stored_rows=LEAGUE_ROWS,
+    ),
     "ratios": Study(_SEQUENCE | _CLEAR, _ratios, reads_method=True),
     "capacity": Study(_SEQUENCE | _CLEAR, _capacity, reads_method=True),
     "probe": Study(_SEQUENCE | _CLEAR, _probe),
@@ -222,6 +234,7 @@ STUDIES = {
     "specialists": Study(_SEQUENCE, _specialists),
     "reproduce_ppo": _reproducing(PPO),
     "reproduce_plasticity": _reproducing(PLASTICITY),
+    "reproduce_continual_world": _reproducing(CONTINUAL_WORLD),
     "priorities": Study(
         {"agent": "dqn", "level_name": "Acrobot-v1"},
         named(

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from scalable_agent_v2.resolve.names import file_name
 from scalable_agent_v2.resolve.plans import resolve
 from scalable_agent_v2.settings.config import Config, as_typed
 from scalable_agent_v2.storage.folder import RunFolder
+from scalable_agent_v2.storage.result_rows import ResultRows
 from scalable_agent_v2.study import sweeps
 from scalable_agent_v2.study.builtin import STUDIES, Condition, Study
 from scalable_agent_v2.study.files import FlagReader, read_study
@@ -28,10 +29,15 @@ class Job(NamedTuple):
     condition: str
     config: Config  # With all that shapes its result, its seed and its folder.
     plan: Experiment  # Of its condition.
+    stored: ResultRows | None = None  # Its results, so that it need not be run.
+
+    @property
+    def name(self) -> str:
+        return Path(self.config.logdir).name
 
     @property
     def folder(self) -> RunFolder:
-        return RunFolder(Path(self.config.logdir))
+        return self.stored or RunFolder(Path(self.config.logdir))
 
 
 class Design(NamedTuple):
@@ -44,6 +50,13 @@ class Design(NamedTuple):
     seeds: range
     root: Path
     is_tuning: bool = False  # Its conditions are the sweeps' trials.
+    stored: Mapping[str, Sequence[ResultRows]] = {}  # By the digest of their settings.
+    runs_only: str | None = None  # The one condition that may be run. The others are only stored.
+
+
+def digest_of(name: str) -> str:
+    """Returns the hash of a run's settings, with which the name of its folder ends."""
+    return name.rpartition("-")[2]
 
 
 def find_study(typed: str | None, read_flags: FlagReader | None = None) -> tuple[str, Study]:
@@ -106,13 +119,23 @@ def list_jobs(design: Design, identities: Identities) -> list[Job]:
         identity = identities.of(name, config, plan, root)
         _warn_of_older_defaults(name, identity, result_settings(plan.config, config))
         checked.append((name, config.changed(**identity.settings), plan, identity.digest))
+    stored = {
+        (digest, rows.read_document()["seed"]): rows
+        for *_, digest in checked
+        for rows in design.stored.get(digest, ())
+    }
     jobs = []
-    for seed in design.seeds:
+    for seed in sorted({*design.seeds, *(seed for _, seed in stored)}):
         for name, config, plan, digest in checked:
             logdir = (
                 root / f"{file_name(config.agent)}-{file_name(config.level_name)}-{seed}-{digest}"
             )
-            jobs.append(Job(name, dataclasses.replace(config, seed=seed, logdir=str(logdir)), plan))
+            job = Job(name, dataclasses.replace(config, seed=seed, logdir=str(logdir)), plan)
+            if (digest, seed) in stored:  # A run that was finished here comes before stored rows.
+                is_here = job.folder.is_finished()
+                jobs.append(job if is_here else job._replace(stored=stored[digest, seed]))
+            elif seed in design.seeds and design.runs_only in (None, name):
+                jobs.append(job)
     return jobs
 
 

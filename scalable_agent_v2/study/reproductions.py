@@ -19,8 +19,11 @@ class Reproduction(NamedTuple):
     shared: Flags
     cells: dict[str, Cell]  # By condition.
 
-    def comparison(self, study: Path) -> str:
-        """Returns a table of the finished runs in a study's folder, beside the published one."""
+    def comparison(self, study: Path, given: Flags) -> str:
+        """Returns a table of the finished runs in a study's folder, beside the published one.
+
+        `given` has the flags that the user set on top of the study's.
+        """
         from scalable_agent_v2.report import estimates, numbers, tidy  # They import slowly.
 
         scores, rows = tidy.load_results(study), []
@@ -35,7 +38,9 @@ class Reproduction(NamedTuple):
             rows.append([name, "-" if cell.published is None else cell.published, ours, seeds])
         table = tabulate(rows, ["condition", "published", "ours", "seeds"], disable_numparse=True)
         title = f"Mean {self.measure.replace('_', ' ')} with its 95% interval, beside {self.source}"
-        return f"{title}:\n{table}"
+        changed = ", ".join(f"--{name}" for name in given)
+        caveat = f"\nThis is not the published experiment: ours has another {changed}."
+        return f"{title}:\n{table}" + (caveat if changed else "")
 
 
 PPO = Reproduction(
@@ -48,11 +53,30 @@ PPO = Reproduction(
     },
 )
 
+# The published figures are from the table of results in Continual World's repository.
+CONTINUAL_WORLD = Reproduction(
+    "Wołczyk et al. (2021), on CW20 at a million steps a task",
+    "final_success",
+    {"level_name": "sequential", "tasks": "cw20"},
+    {
+        "fine-tuning": Cell({"method": "none"}, 0.05),
+        "L2": Cell({"method": "l2"}, 0.43),
+        "EWC": Cell({"method": "ewc"}, 0.60),
+        "MAS": Cell({"method": "mas"}, 0.51),
+        "A-GEM": Cell({"method": "agem"}, 0.07),
+        "PackNet": Cell({"method": "packnet"}, 0.80),
+        "reservoir": Cell(
+            {"replay": "reservoir", "replay_capacity_frames": 20_000_000, "batch_size": 512}, 0.12
+        ),
+        "ClonEx": Cell({"method": "clonex"}),  # It came a year later.
+    },
+)
+
 # Each row's flags, and its published figures on CartPole and on Acrobot.
 _AGAINST_LOSS_OF_PLASTICITY: dict[str, tuple[Flags, float | None, float | None]] = {
     "none": ({"method": "none"}, 62, -373),
     "reset": ({"method": "reset"}, 300, -126),
-    "weight_clipping": ({"method": "weight_clipping"}, 154, -119),
+    "weight_clipping": ({"method": "weight_clipping(kappa=1)"}, 154, -119),
     "l2_init": ({"method": "l2_init"}, 266, -134),
     "c_chain": ({"method": "c_chain(relative_cost=10000)"}, 160, -119),
     "layer_norm": ({"method": "none", "layer_norm": True}, None, None),

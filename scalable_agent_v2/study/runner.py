@@ -15,21 +15,23 @@ from tqdm import tqdm
 
 from scalable_agent_v2.errors import ConfigError, RunError
 from scalable_agent_v2.report import write_report
-from scalable_agent_v2.report.collect import command_line, read_manifest
+from scalable_agent_v2.report.collect import ROWS, command_line, read_manifest
+from scalable_agent_v2.report.ownership import write_files
 from scalable_agent_v2.resolve import inspection, resources
 from scalable_agent_v2.resolve.names import file_name
 from scalable_agent_v2.run import costs
 from scalable_agent_v2.settings.config import Config
 from scalable_agent_v2.settings.method_text import method_names
 from scalable_agent_v2.storage.folder import FORMAT, MANIFEST, write_json
-from scalable_agent_v2.study import processes, tuning
+from scalable_agent_v2.study import league, processes, tuning
 from scalable_agent_v2.study.builtin import Condition
 from scalable_agent_v2.study.files import FlagReader
-from scalable_agent_v2.study.identity import Identities
+from scalable_agent_v2.study.identity import Identities, result_settings
 from scalable_agent_v2.study.jobs import Design, Job, design_of, find_study, list_jobs, narrowed
 
 # Agent steps a second on one core, to the nearest power of three or so.
 _TYPICAL_SPEEDS = {"mlp": 15_000, "small": 12_000, "shallow": 1_000, "nature": 400, "deep": 80}
+_USUAL_SEEDS, _STORED_SEEDS = 3, 5
 _log = logging.getLogger(__name__)
 
 
@@ -38,21 +40,27 @@ def run_study(
     study: str | None,
     given: Config,
     *,
-    seeds: int,
+    seeds: int | None = None,
     conditions: Sequence[str] | None = None,
     shard: tuple[int, int] = (0, 1),
     parallel_runs: int | None = None,
+    stored_rows: bool = True,
     dry_run: bool = False,
     read_flags: FlagReader | None = None,
 ) -> None:
     name, definition = find_study(study, read_flags)
+    slots = parallel_runs or processes.default_slots()
+    uses_rows = bool(stored_rows and definition.stored_rows)
+    # Against stored rows, one method's seeds all run at once, so the answer takes one run's time.
+    seeds = seeds or (min(slots, _STORED_SEEDS) if uses_rows and given.method else _USUAL_SEEDS)
     design = design_of(definition, given, seeds)
     typed: dict[str, Any] = {"mode": "study", "study": study, "seeds": seeds}
     if conditions:
         design = narrowed(design, conditions)
         typed["conditions"] = tuple(conditions)
-    command = command_line(typed | given.given())
-    slots = parallel_runs or processes.default_slots()
+    if stored_rows and definition.stored_rows:
+        design = league.with_stored_rows(design, definition.stored_rows, given.method)
+    command = command_line(typed | ({} if stored_rows else {"stored_rows": False}) | given.given())
     folder = design.root / (file_name(name) or "study")
     final = _Stage(name, folder, command, _origin(study, command), shard, slots, dry_run)
     jobs = final.jobs(design)  # With each sweep's first trial: all is checked before any run.
@@ -76,7 +84,9 @@ def run_study(
         jobs = final.jobs(design._replace(conditions=chosen))
     failures += final.run(jobs, trials=trials)
     if definition.reproduction and final.reported_in:
-        print(f"\n{definition.reproduction.comparison(final.reported_in)}")
+        print(
+            f"\n{definition.reproduction.comparison(final.reported_in, result_settings(given, given))}"
+        )
     if failures:
         lines = "".join(f"\n  {failure}" for failure in failures)
         raise RunError(f"{len(failures)} runs failed. The same command tries them again.{lines}")
@@ -100,7 +110,11 @@ def _of_tuning(design: Design) -> Design:
             f"Give --seed={seeds.stop} or higher."
         )
     return design._replace(
-        conditions=tuning.as_conditions(design.sweeps), seeds=seeds, is_tuning=True
+        conditions=tuning.as_conditions(design.sweeps),
+        seeds=seeds,
+        is_tuning=True,
+        stored={},
+        runs_only=None,
     )
 
 
@@ -154,12 +168,14 @@ class _Stage:
         self._announce(own, waiting, distinct)
         if self.dry_run:
             return []
-        runs = [{"condition": job.condition, "folder": job.folder.path.name} for job in jobs]
+        runs = [{"condition": job.condition, "folder": job.name} for job in jobs]
         (folder := self._folder_for(runs)).mkdir(parents=True, exist_ok=True)
         manifest = {"format": FORMAT, "name": self.name, "command": self.command}
         manifest |= {"origin": self.origin, "runs": runs}
         manifest |= self._identities.for_manifest() | ({"trials": trials} if trials else {})
         write_json(folder / MANIFEST, manifest)
+        if stored := [job.stored.path for job in jobs if job.stored]:
+            write_files(folder, {f"{ROWS}/{path.name}": path.read_bytes() for path in stored})
         failures = processes.run_all(waiting, self.slots)
         write_report(folder, aloud=not needs_all)
         self.reported_in = folder
@@ -169,8 +185,14 @@ class _Stage:
         if self.dry_run:
             to_run = {job.config.logdir for job in waiting}
             rows = [
-                (job.condition, method_names(job.config.method), job.config.seed, job.folder.path)
-                + ("to run" if job.config.logdir in to_run else "finished",)
+                (job.condition, method_names(job.config.method), job.config.seed, job.config.logdir)
+                + (
+                    "to run"
+                    if job.config.logdir in to_run
+                    else "stored"
+                    if job.stored
+                    else "finished",
+                )
                 for job in own
             ]
             header = ["condition", "method", "seed", "folder", "state"]
@@ -183,7 +205,7 @@ class _Stage:
             sizes = {key: costs.kept_bytes(plan).state for key, plan in plans.items()}
             size = tqdm.format_sizeof(sum(sizes[id(job.plan)] for job in keeping), "B")
             print(f"The kept states take roughly {size} more.")
-        if older := sum(job.folder.is_of_other_source() for job in own):
+        if older := sum(job.folder.is_of_other_source() for job in own if not job.stored):
             _log.warning(
                 "This package's source has changed since %d of the runs were trained, and they "
                 "are used as they are. For runs of today's source alone, choose another --logdir.",

@@ -39,8 +39,10 @@ class OffPolicyTrainer(RoundTrainer):
         super().__init__(plan, policy, stop)
         assert isinstance(agent := plan.agent, OffPolicyAgent)
         self._agent, self._cutter = agent, TransitionCutter(agent.n_step, agent.discounting)
-        kind = GenerativeReplay if plan.buffer.replay in ("gan", "generative") else Buffer
-        self.buffer: TransitionSource = kind(plan.buffer, plan.spec)
+        self.buffer = self._empty_buffer()
+        if agent.starts_anew_in_each_phase:
+            self._phase_start = tf.Variable(0, dtype=tf.int64, trainable=False)
+            self.state["restart"] = {"phase_start": self._phase_start}
         with tf.device("CPU"):  # The buffer travels in the checkpoint, as the bytes of a .npz file.
             self._saved_buffer = tf.Variable("", trainable=False)
         self.state["replay"] = {"npz": self._saved_buffer}
@@ -79,6 +81,8 @@ class OffPolicyTrainer(RoundTrainer):
         self._load_buffer()
         first, end = (self._updates_by(x) for x in (frame, frame + played.frames))
         clock, metrics = self.next_clock(first, frame, played.frames), Terms()
+        if self._agent.starts_anew_in_each_phase:
+            self._restart_if_phase_is_new(frame)
         self._store(played, clock, random)
         # The clock has counted the phase's rounds. Methods count its updates.
         later = int((clock.updates_left - 1) * self._round_size * self._agent.updates_per_step)
@@ -125,6 +129,18 @@ class OffPolicyTrainer(RoundTrainer):
         shares = self.buffer.task_shares(len(self.plan.tasks)) if len(self.buffer) else ()
         return super().replay_shares() or dict(zip(self.plan.tasks, shares, strict=False))
 
+    def _empty_buffer(self) -> TransitionSource:
+        kind = GenerativeReplay if self.plan.buffer.replay in ("gan", "generative") else Buffer
+        return kind(self.plan.buffer, self.plan.spec)
+
+    def _restart_if_phase_is_new(self, frame: int) -> None:
+        if (start := self.plan.schedule.phase_at(frame).start) == int(self._phase_start):
+            return
+        self._phase_start.assign(start)
+        self.learner.trained.reset_optimizer([*self.learner.trained.named.values()])
+        if self.plan.buffer.replay != "reservoir":  # Keeping old tasks' data is what that is for.
+            self.buffer = self._empty_buffer()
+
     def _store(self, played: Played, clock: Clock, random: np.random.Generator) -> None:
         _, steps, acted = played.unrolls
         steps = steps._replace(reward=self._agent.learned_rewards(steps.reward))
@@ -149,7 +165,11 @@ class OffPolicyTrainer(RoundTrainer):
         return metrics
 
     def _updates_by(self, frame: int) -> int:
-        steps = max(frame - self._agent.warmup_frames, 0) / self.plan.acting.num_action_repeats
+        starts, warmup = [0], self._agent.warmup_frames
+        if self._agent.starts_anew_in_each_phase:
+            starts = [phase.start for phase in self.plan.schedule.phases if phase.start < frame]
+        idle = sum(min(frame - start, warmup) for start in starts)
+        steps = (frame - idle) / self.plan.acting.num_action_repeats
         return math.floor(steps * self._agent.updates_per_step)
 
     def _blank(self, *shape: int) -> tuple[Transition, tf.Tensor]:

@@ -78,6 +78,6 @@ class OnPolicyTrainer(RoundTrainer):
         return batch_at
 
     def _shuffled_rows(self, random: np.random.Generator) -> np.ndarray:
-        """Returns each update's rows. NumPy shuffles ten times as fast as TensorFlow sorts."""
+        """Returns each update's rows."""
         in_order = np.tile(np.arange(self._rows, dtype=np.int32), (self._epochs, 1))
         return random.permuted(in_order, axis=1).reshape(self._count, -1)

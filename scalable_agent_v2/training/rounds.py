@@ -1,7 +1,6 @@
 """The loop of agents without actors: play one round of unrolls, then make some updates."""
 
 import contextlib
-import functools
 import threading
 from collections.abc import Callable, Generator
 from typing import Any
@@ -110,10 +109,7 @@ class RoundTrainer(Trainer):
         return int(self._offered)
 
     def make_player(self, policy: PolicyNetwork) -> Player:
-        plan = self.plan
-        state = plan.agent.exploration_state(policy, plan.acting.environments_per_actor)
-        explore = functools.partial(plan.agent.explore, policy)
-        return Player(plan, explore, state, self._stop, shows_endings=self.shows_endings)
+        return Player(self.plan, policy, self._stop, shows_endings=self.shows_endings)
 
     def _annotated(self, fresh: Any, seed: tf.Tensor) -> Any:
         assert self.memory is not None

@@ -32,7 +32,7 @@ class Trainer:
         self.plan, self.learner, self._stop = plan, learner, stop
         # The variables that a resumed run needs, beside the policy's.
         self.state: dict[str, Mapping[str, tf.Variable]] = dict(learner.state)
-        if learner.hooks.having("end_phase"):
+        if learner.hooks.having("end_phase") or learner.hooks.having("begin_phase"):
             # The frame of a phase's last update, until `end_phase` has been called for it.
             self._unannounced = tf.Variable(-1, dtype=tf.int64, trainable=False)
             self.state["boundary"] = {"unannounced": self._unannounced}

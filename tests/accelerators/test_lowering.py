@@ -73,8 +73,8 @@ def test_an_actor_critics_update_lowers(given, settings):
         assert_lowers_for_a_gpu_with_constant_weights(learner.gradients, (batch, clock))
 
 
-@pytest.mark.parametrize("agent, task", [("dqn", "Match"), ("td3", "Aim")])
-def test_the_updates_of_dqn_and_td3_lower(agent, task):
+@pytest.mark.parametrize("agent, task", [("dqn", "Match"), ("td3", "Aim"), ("sac", "Aim")])
+def test_the_updates_of_the_off_policy_agents_lower(agent, task):
     learner, batch, clock = fixed_learner(
         Config(level_name=world(task)), agent=agent, method="clear"
     )

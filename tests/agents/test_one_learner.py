@@ -73,7 +73,7 @@ def test_a_run_is_checked_without_tensorflow():
 
 @pytest.mark.parametrize("agent", AGENTS)
 def test_a_penalty_weighs_the_same_against_the_mean_loss_under_every_agent_and_batch(agent):
-    given = Config(level_name=world("Aim" if agent == "td3" else "Match"))
+    given = Config(level_name=world("Aim" if agent in ("td3", "sac") else "Match"))
     learner, batch, clock = fixed_learner(given, agent=agent, method="l2_init(cost=0.5)")
     distance = flat(learner.view.weights) - flat(learner.hooks.methods[0].start)
     for batch in (fixed_batch(learner, 0, size) for size in (4, 16)):
@@ -96,7 +96,7 @@ def test_l2_inits_default_does_not_ruin_cartpole(agent):
     [("dqn", "packnet"), pytest.param("td3", "clear,ewc", marks=slow)]
     + [
         pytest.param(agent, name, marks=slow)
-        for agent in ("dqn", "td3")
+        for agent in ("dqn", "td3", "sac")
         for name in BUILT_IN
         if not BUILT_IN[name].needs_recent_data and name != "c_chain"
     ],
@@ -104,7 +104,7 @@ def test_l2_inits_default_does_not_ruin_cartpole(agent):
 def test_an_off_policy_agent_takes_a_method(agent, method):
     settings = {"agent": agent, "warmup_frames": 64, "batch_size": 8, "frames_per_task": 256}
     settings |= {"hidden_size": 8, "evaluations_per_phase": 0}
-    run(None, 512, tasks=AIMS if agent == "td3" else PAIR, method=method, **settings)
+    run(None, 512, tasks=PAIR if agent == "dqn" else AIMS, method=method, **settings)
     saved, last = weights(), rows("training")[-1]
     assert "td_error" in last and all(np.isfinite(x).all() for x in saved.values() if np.ndim(x))
     if "ewc" in method:

@@ -4,16 +4,25 @@ import contextlib
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 from flags.main import exit_status
+from scalable_agent_v2 import Config
 from scalable_agent_v2.environments.suites import SUITES
 from scalable_agent_v2.environments.tasks import EnvironmentOptions, find_task
+from scalable_agent_v2.resolve.plans import resolve
 from tests.helpers import final_return, rows
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
-TINY = "--num_actors=1", "--environments_per_actor=2", "--batch_size=2", "--unroll_length=4"
+TINY = (
+    "--agent=impala",
+    "--num_actors=1",
+    "--environments_per_actor=2",
+    "--batch_size=2",
+    "--unroll_length=4",
+)
 TINY += "--evaluation_episodes=1", "--test_num_episodes=1", "--max_episode_frames=5"
 
 
@@ -43,6 +52,30 @@ def test_every_task_is_trained_evaluated_resumed_and_reported(suite, engine, hel
     assert all(("final_success" in own) == (suite != "procgen") for own in summary.values())
     assert exit_status(["--mode=report", "--logdir=run"]) == 0
     assert all(task in Path("run/results.csv").read_text() for task in summary)
+
+
+def test_continual_worlds_protocol_is_the_default_and_each_of_twenty_tasks_has_a_head():
+    pytest.importorskip("metaworld")
+    plan = resolve(Config(tasks="cw20", method="ewc,clonex(cost=5)"))
+    config, (ewc, clonex) = plan.config, plan.methods
+    assert (config.agent, config.total_environment_frames) == ("sac", 20_000_000)
+    assert (config.hidden_layers, config.hidden_size, config.restart_each_phase) == (4, 256, True)
+    assert (ewc.cost, clonex.cost, clonex.past_batch_size) == (1e4, 5, 128)
+    assert plan.make_policy().named_weights["head/kernel"].shape == (256, 20 * 8)
+
+
+@pytest.mark.parametrize("name", SUITES["cw10"])
+def test_each_episode_has_a_new_goal_and_is_what_the_engine_makes_of_that_goal(name):
+    pytest.importorskip("metaworld")
+    task = find_task(name)
+    ours, listed = (task.adapter.make(task, EnvironmentOptions(former_rules=x)) for x in (0, 1))
+    firsts = [ours.reset(seed=seed)[0] for seed in (1, None, 1)]
+    assert firsts[0][-3:].any() and (firsts[0][-3:] != firsts[1][-3:]).any()
+    assert_allclose(firsts[0], firsts[2], atol=1e-4)
+    listed.reset()
+    listed.unwrapped._last_rand_vec = ours.unwrapped._last_rand_vec
+    assert_allclose(listed.unwrapped.reset()[0], firsts[2], atol=1e-4)
+    assert_allclose(*(x.step(np.ones(4))[0] for x in (ours, listed)), atol=1e-4)
 
 
 def test_any_envpool_id_is_learned():

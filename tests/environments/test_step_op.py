@@ -1,5 +1,4 @@
 import contextlib
-import functools
 import threading
 
 import numpy as np
@@ -20,8 +19,7 @@ def play(pause):
     plan = plan.changed(tasks=[f"tests.pitfalls:Sum(pause={pause})"])
     spec = plan.spec.tasks
     spec[plan.schedule.tasks[0]] = next(iter(spec.values()))
-    explore = functools.partial(plan.agent.explore, plan.make_policy())
-    player = Player(plan, explore, (), threading.Event(), shows_endings=False)
+    player = Player(plan, plan.make_policy(), threading.Event(), shows_endings=False)
     with contextlib.closing(player):
         return player.play(0)
 

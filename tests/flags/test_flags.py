@@ -85,7 +85,7 @@ def test_every_flag_takes_or_names_an_odd_value(name):
         (f"{CARTPOLE} --agent=dqn --strategy=mirrored", "one device"),
         (f"{CARTPOLE} --agent=dqn --replay_capacity_frames=1e13", "PB"),
         (f"{CARTPOLE} --method=clear(replay_capacity_frames=1e14)", "_frames in --method"),
-        (f"{CARTPOLE} --replay_capacity_frames=1e4", "It is for dqn, td3"),
+        (f"{CARTPOLE} --replay_capacity_frames=1e4", "It is for dqn, td3, sac"),
         (f"{CARTPOLE} --hidden_size=8192 --hidden_layers=64", "Lower --hidden_size"),
         (f"{CARTPOLE} --filters_scale=2", "--torso for images"),
         (f"{CARTPOLE} --vector_hidden_size=8", "both images and vectors"),

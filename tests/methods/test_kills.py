@@ -75,4 +75,4 @@ def test_with_replay_it_keeps_its_memory_of_the_first_task(method):
     assert list(rows("training")[-1]["replay_shares"].values()) == pytest.approx(
         [2 / 3, 1 / 3], 0.1
     )
-    assert "clonex" not in method or weights()["method/clonex/has_head"].all()
+    assert "clonex" not in method or weights()["method/clonex/task"] == 0

@@ -131,39 +131,6 @@ def test_packnet_prunes_the_smallest_of_the_free_weights():
     assert horizons.numpy().tolist() == [3, 1, 0]
 
 
-def test_on_other_tasks_replay_clonex_only_clones_the_last_boundarys_policy():
-    learner, batch, clock = fixed_learner(method="clonex(replay_ratio=0.5,cost=3)")
-    batch, (clonex,) = of_tasks(batch, [1, 1, 1, 0, 1, 0, 0, 1]), learner.hooks.methods
-    learner.hooks.end_phase(clock)
-    old = learner.policy.predict(batch).policy
-    assign_noise(learner.policy.weights, 7)
-    clonex.task.assign(1)
-    predicted = learner.policy.unroll(batch.unrolls)
-    terms, _ = learner.losses(learner.hooks.prepare(batch), predicted)
-    clones, acts = np.isin(np.arange(ROWS), [5, 6]), ~batch.unrolls.env_outputs.is_last[:-1].numpy()
-    expected = 3 * divergences(old, predicted.policy[:-1]) * clones * acts
-    assert_allclose(terms.pop("policy_cloning_loss"), expected, atol=1e-5)
-    assert_allclose(sum(terms.values()), learner.view.own_loss(batch) * ~clones, atol=1e-5)
-
-
-@pytest.mark.parametrize("pays, best", [([1, 3, 2], 1), ([4, 3, 2], 0), ([0, 0, 0], 2)])
-def test_clonex_tries_each_head_and_starts_from_the_best(pays, best):
-    learner, batch, clock = fixed_learner(THREE, method="clonex")
-    (clonex,) = learner.hooks.methods
-    learner.hooks.end_phase(clock)
-    clonex.has_head.assign([1, 1, 0])
-    logits = [learner.policy.predict(of_tasks(batch, task)).policy for task in range(3)]
-    kernel = learner.policy.named_weights["policy_head/linear/kernel"]
-    heads, acted = np.split(kernel.numpy(), 3, axis=1), [2, 2]
-    for left in range(48, 32, -1):  # Trials of four updates, whose rewards come two updates late.
-        now = clock._replace(updates_left=np.int64(left), task=np.int64(2))
-        clonex.after_update({"reward": tf.constant(float(pays[acted[-2]]))}, now)
-        acted += [i for i, head in enumerate(heads) if (head == kernel[:, 8:].numpy()).all()]
-    assert acted[1:] == [2] * 4 + [0] * 4 + [1] * 4 + [best] * 5
-    for task, source in enumerate([0, 1, best]):
-        assert_allclose(learner.policy.predict(of_tasks(batch, task)).policy, logits[source], 1e-5)
-
-
 def test_progress_is_free_and_compression_distils_into_the_protected_knowledge_base():
     method = "progress_and_compress(cost=2,compress_share=0.25)"
     learner, batch, clock = fixed_learner(method=method)

@@ -122,13 +122,24 @@ def test_a_stored_run_tests_exports_and_goes_on_with_its_method_and_its_replay(f
         assert max(sizes) - min(sizes) == 4 * 4
 
 
+def test_clonexs_one_stored_copy_becomes_the_teacher_of_each_task():
+    shutil.copytree(stored := STORED / "format2/clonex", "run")
+    run(frames=saved_frames() + 1)
+    before, after = weights(stored), weights()
+    prefix = "method/clonex/teachers/0/"  # The first task's phase has not ended again since.
+    names = [name.removeprefix(prefix) for name in after if name.startswith(prefix)]
+    assert names
+    for name in names:
+        np.testing.assert_array_equal(after[prefix + name], before[f"method/clonex/old/{name}"])
+
+
 def test_a_report_says_that_the_method_has_changed_also_after_the_run_went_on(capsys):
     shutil.copytree(STORED / "format2/packnet", "run")
     for frames in (saved_frames() + 1, None):
         assert exit_status(["--mode=report", "--logdir=run"]) == 0
         assert "another algorithm" in capsys.readouterr().out
         assert frames is None or run(frames=frames)
-    assert RunFolder(STORED / "format2/clonex").read_former_method() is None
+    assert RunFolder(STORED / "format2/modules").read_former_method() is None
 
 
 @pytest.mark.parametrize(

@@ -98,8 +98,8 @@ def test_runs_from_before_an_edit_are_not_reused_in_silence(monkeypatch, caplog)
 
 @pytest.mark.parametrize("name", sorted(set(STUDIES) - {"forgetting", "ratios", "league"}))
 def test_each_built_in_study_has_distinct_valid_conditions(name):
-    if name == "reproduce_ppo":
-        pytest.importorskip("mujoco")
+    if engine := {"reproduce_ppo": "mujoco", "reproduce_continual_world": "metaworld"}.get(name):
+        pytest.importorskip(engine)
     found = jobs(name)
     assert len({job.folder for job in found}) == len(found) >= 3
 
@@ -112,11 +112,12 @@ def test_a_reproduction_prints_our_figure_beside_the_published_one(capsys):
     ours = load_results("runs/reproduce_plasticity").training_return.mean()
     assert re.search(rf"CartPole reset +300 +{ours:.1f} +1\n", table), table
     assert re.search(r"Acrobot none +-373 +not run", table)
+    assert "not the published experiment: ours has another --frames_per_task" in table
 
 
 def test_the_league_gives_each_method_one_learner_and_three_trials():
     design = design_of(STUDIES["league"], Config(tasks=PAIR), seeds=1)
-    assert len(design.sweeps) == 12 and {len(own) for own in design.sweeps.values()} == {3}
+    assert len(design.sweeps) == 13 and {len(own) for own in design.sweeps.values()} == {3}
     with inspection.remembering():
         found = list_jobs(design, Identities())
     learners = (
@@ -127,7 +128,7 @@ def test_the_league_gives_each_method_one_learner_and_three_trials():
         }
         for job in found
     )
-    assert len({repr(each) for each in learners}) == 1 and len({x.folder for x in found}) == 17
+    assert len({repr(each) for each in learners}) == 1 and len({x.folder for x in found}) == 18
 
 
 @pytest.mark.parametrize(

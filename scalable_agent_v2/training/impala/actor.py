@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 import dynamic_batching
+from scalable_agent_v2.acting.explorer import Explorer
 from scalable_agent_v2.acting.stage_choice import make_stage
 from scalable_agent_v2.acting.stages import Script
 from scalable_agent_v2.agents import ActorLearnerAgent
@@ -88,7 +89,10 @@ class Actors:
         self._host, self._hosts = host, this_host(plan.cluster.strategy).of
         self._size = settings.environments_per_actor
         actors = range(settings.num_actors)
-        self._states = [devices.hosted(acting.policy.initial_state)(self._size) for _ in actors]
+        self._explorer = Explorer(plan, acting.policy)
+        with tf.device(devices.HOST):
+            state = acting.policy.initial_state(self._size), self._explorer.initial_state()
+        self._states = [state for _ in actors]
         shape = self._size, self._codec.signature.agent_outputs.policy.shape[-1]
         noise = plan.agent.boredom_noise
         self._boredoms = [Boredom(noise, shape, settings.unroll_length) for _ in actors]
@@ -100,7 +104,8 @@ class Actors:
             lambda spec: tf.TensorSpec([self._size, *spec.shape[2:]], spec.dtype),
             self._codec.signature.agent_outputs,
         )
-        examples = answer, self._states[0], (tf.TensorSpec([2], tf.int32), tf.TensorSpec(shape))
+        arguments = tf.TensorSpec([2], tf.int32), tf.TensorSpec(shape), self._explorer.phase_at(0)
+        examples = answer, state, arguments
         script = Script(self._act, self._pack, *examples, held_threads=settings.num_actors + 1)
         self._stage = make_stage(plan, plan.options, script, stop)
 
@@ -130,8 +135,10 @@ class Actors:
         plan, version, boredom = self._plan, self._acting.version, self._boredoms[index]
         stream = plan.acting.seed, index, frame, self._host
         offsets = boredom.offsets(np.random.default_rng([*stream, _BOREDOM_STREAM]))
+        middle = frame + self._size * plan.acting.unroll_frames * self._hosts // 2
+        arguments = stateless_seed(*stream), offsets, self._explorer.phase_at(middle)
         delivered, self._states[index], episodes, _ = self._stage.play(
-            index, tasks, stream, frame, self._states[index], stateless_seed(*stream), offsets
+            index, tasks, stream, frame, self._states[index], *arguments
         )
         rows, frames, was_rewarded = map(np.asarray, delivered)
         boredom.observe(was_rewarded)
@@ -147,11 +154,16 @@ class Actors:
         self._pool.shutdown(cancel_futures=True)
         self._stage.close()
 
-    def _act(self, step: StepOutput, state: Any, time: Any, seed: Any, offsets: Any) -> Any:
-        policy, *rest = self._infer(step, state)
-        return self._acting.policy.choose((policy + offsets, *rest), seed + [0, time])
+    def _act(
+        self, step: StepOutput, state: Any, time: Any, seed: Any, offsets: Any, phase: Any
+    ) -> Any:
+        step, _, of_explorer = self._explorer.shown(step, state[1], phase)
+        policy, *rest = self._infer(step, state[0])
+        answer, of_policy = self._acting.policy.choose((policy + offsets, *rest), seed + [0, time])
+        return answer, (of_policy, of_explorer)
 
-    def _pack(self, unrolls: ActorOutput, seed: tf.Tensor, offsets: tf.Tensor) -> Any:
+    def _pack(self, unrolls: ActorOutput, seed: tf.Tensor, offsets: tf.Tensor, _: Any) -> Any:
+        unrolls = unrolls._replace(agent_state=unrolls.agent_state[0])
         steps = tf.math.count_nonzero(~unrolls.env_outputs.is_last[:-1], axis=0)
         was_rewarded = tf.reduce_any(unrolls.env_outputs.reward[1:] != 0, axis=0)
         rows = self._codec.pack(unrolls, offsets)
