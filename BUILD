@@ -41,7 +41,7 @@ py_binary(
         srcs = ["tests/bazel_main.py"],
         args = [path],
         data = glob(
-            ["tests/**", "examples/*", "benchmarks/*.toml", "benchmarks/*.flags", "docs/*.md"],
+            ["tests/**", "examples/*", "benchmarks/*.toml", "benchmarks/*.flags", "docs/**"],
             exclude = ["**/*.pyc"],
         ) + ["pyproject.toml", ":experiment", "//deploy:study.sbatch", "//deploy:train.sbatch"],
         main = "tests/bazel_main.py",

@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: train test lint trials
+.PHONY: train test lint docs reference trials
 
 train: .venv/installed
 	$(BIN)/python experiment.py --mode=train --level_name=sequential $(FLAGS)
@@ -27,6 +27,13 @@ lint: .venv/installed-for-tests
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/installed-for-tests
+	$(BIN)/mkdocs build --strict
+
+# Rewrites docs/reference/ from the code.
+reference: .venv/installed-for-tests
+	$(BIN)/python -m docs.tools.reference
 
 .venv/installed: pyproject.toml setup.py constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "This needs Python 3.11 or newer: make PYTHON=python3.12")'

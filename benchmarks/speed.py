@@ -57,7 +57,12 @@ AGENTS = {
     "PPO": {"agent": "ppo", "level_name": "CartPole-v1", "total_environment_frames": 200_000},
     "DQN": {"agent": "dqn", "level_name": "CartPole-v1", "total_environment_frames": 50_000},
     "TD3": {"agent": "td3", "level_name": "Pendulum-v1"},
+    # sbx's actor has no layer norm.
+    "SAC": {"agent": "sac", "level_name": "Pendulum-v1", "layer_norm": False},
 }
+# The width and the depth of Continual World's networks.
+AGENTS["SAC-large"] = AGENTS["SAC"] | {"hidden_size": 256, "hidden_layers": 4}
+AGENTS["SAC-large"] |= {"total_environment_frames": 2500}
 # Of the workloads MinAtar-peer-N and Pong-peer-N, which run only if they are named.
 PEERS_BEST_BATCH, PEERS_BEST_ON_PONG = 1024, 128
 WORKLOADS = {
@@ -79,7 +84,7 @@ WORKLOADS = {
 for agent, settings in AGENTS.items():
     WORKLOADS[agent] = Workload(settings)
     WORKLOADS[f"{agent}-peer"] = Workload(
-        settings, "sbx" if agent == "TD3" else "stable_baselines3"
+        settings, "sbx" if settings["agent"] in ("td3", "sac") else "stable_baselines3"
     )
 WORKLOADS["PPO-release"] = Workload(AGENTS["PPO"], RELEASE)
 COMPILED = AGENTS["PPO"] | {"level_name": "gymnax/CartPole-v1", "total_environment_frames": 10**6}

@@ -6,7 +6,7 @@ import textwrap
 
 from scalable_agent_v2.methods.fields import settings_of
 from scalable_agent_v2.methods.loading import BUILT_IN, needs_of
-from scalable_agent_v2.methods.protocol import name_of
+from scalable_agent_v2.methods.protocol import Method, name_of
 from scalable_agent_v2.resolve.presets import defaults_by_case
 from scalable_agent_v2.settings.config import METHOD, as_typed
 
@@ -23,22 +23,33 @@ and on the agent; the last that applies wins. A run prints all of its settings w
 def help_text() -> str:
     groups: dict[str, list[str]] = {}
     for name, field in ALL_FIELDS.items():
-        about = field.metadata["help"]
-        about += "" if "Default:" in about else _defaults(name)
-        groups.setdefault(field.metadata["group"], []).append(_entry(f"--{name}", about))
-    presets = f"A file with one flag a line, or a preset: {', '.join(preset_names())}."
-    groups[MAIN].append(_entry("--flagfile", presets))
+        entry = _entry(f"--{name}", about_flag(name))
+        groups.setdefault(field.metadata["group"], []).append(entry)
+    groups[MAIN].append(_entry("--flagfile", about_flagfile()))
     groups[METHOD][1:1] = _methods()
     sections = ("\n".join([group, *entries]) for group, entries in groups.items())
     return "\n\n".join([_INTRODUCTION, *sections])
 
 
+def about_flag(name: str) -> str:
+    about: str = ALL_FIELDS[name].metadata["help"]
+    return about if "Default:" in about else about + _defaults(name)
+
+
+def about_flagfile() -> str:
+    return f"A file with one flag a line, or a preset: {', '.join(preset_names())}."
+
+
+def about_method(kind: type[Method]) -> str:
+    about = (inspect.getdoc(kind) or "").partition("\n")[0]
+    about += "".join(f" It brings {name_of(needed)}." for needed in needs_of(kind))
+    return f"{about} Told: {kind.told}."
+
+
 def _methods() -> list[str]:
     lines = [_entry("  none", "The learner alone. Told: nothing.")]
     for name, kind in BUILT_IN.items():
-        about = (inspect.getdoc(kind) or "").partition("\n")[0]
-        about += "".join(f" It brings {name_of(needed)}." for needed in needs_of(kind))
-        lines.append(_entry(f"  {name}", f"{about} Told: {kind.told}."))
+        lines.append(_entry(f"  {name}", about_method(kind)))
         lines += [_entry(f"    {key}={x.default}", x.help) for key, x in settings_of(kind).items()]
     return lines
 

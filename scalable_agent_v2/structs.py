@@ -78,6 +78,7 @@ class Batch(NamedTuple):
         return ~self.unrolls.env_outputs.is_last[:-1]
 
     def select(self, rows: slice) -> "Batch":
+        """Returns some of its unrolls."""
         return self._map_rows(lambda axis, field: field[:, rows] if axis else field[rows])
 
     def take(self, rows: Array) -> "Batch":

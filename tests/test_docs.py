@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from docs.tools import reference
 from flags.main import exit_status
 from tests.helpers import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("deploy/*.md")]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *ROOT.glob("deploy/*.md")]
 BLOCK = re.compile(r"```(\w*)\n(.*?)```", re.S)
 # These have no dry run, or need a run, a file or a host of the reader's. Other tests cover them.
 NO_DRY_RUN = re.compile(r"--mode=(?!train|study)|--branch_from|--job_name|mine:")
@@ -46,8 +47,13 @@ def test_each_link_leads_to_a_file_and_a_heading(page):
 
 
 def test_the_readme_lists_each_page_and_each_figure_is_shown():
-    assert {file for file, _ in links(PAGES[0])} >= {*ROOT.glob("docs/*.md")}
+    assert {file for file, _ in links(PAGES[0])} >= {*ROOT.glob("docs/**/*.md")}
     assert {file for page in PAGES for file, _ in links(page)} >= {*ROOT.glob("docs/figures/*")}
+
+
+def test_the_reference_is_what_the_code_says():
+    for path, text in reference.pages().items():
+        assert path.read_text() == text, "Run `make reference`."
 
 
 @pytest.mark.slow

@@ -45,7 +45,7 @@ def test_the_example_studies_are_valid(capsys):
 
 
 def test_the_method_of_the_docs_trains(monkeypatch):
-    page = (ROOT / "docs/methods.md").read_text()
+    page = (ROOT / "docs/writing_methods.md").read_text()
     Path("from_the_docs.py").write_text(page.partition("```python\n")[2].partition("```")[0])
     monkeypatch.syspath_prepend(Path.cwd())
     run("Match", 600, method="clear,from_the_docs:PullToStart(cost=0.1)", evaluations_per_phase=0)
@@ -111,7 +111,7 @@ def test_each_method_runs_against_an_installed_wheel():
 
 
 def test_the_extension_in_the_docs_is_trained():
-    page = (ROOT / "docs/methods.md").read_text()
+    page = (ROOT / "docs/writing_methods.md").read_text()
     (code,) = (x for x in re.findall(r"```python\n(.*?)```", page, re.DOTALL) if "Shortcut" in x)
     exec(code, space := {"tf": tf, "__name__": "docs"})
     run("Match", 512, agent="a2c", method=space["WithShortcut"](), evaluations_per_phase=0)

@@ -41,6 +41,10 @@ class Objective(Generic[AnyAgent]):
     def update_targets(self) -> None:
         """Follows each update of the policy."""
 
+    def logged(self, task: tf.Tensor) -> Terms:
+        """Returns scalars of its own state for the log, while that task is trained."""
+        return {}
+
     def rewards_and_discounts(self, steps: StepOutput, values: tf.Tensor) -> tuple[Any, Any]:
         """Returns r_t and γ_t, [T, B], from T + 1 steps and the values to bootstrap from."""
         steps = steps._replace(reward=self.agent.learned_rewards(steps.reward))

@@ -70,6 +70,10 @@ class SoftObjective(TransitionObjective["Sac"]):
     def update_targets(self) -> None:
         self._follow()
 
+    def logged(self, task: tf.Tensor) -> Terms:
+        head = task % self.policy.num_heads
+        return {"temperature": tf.exp(tf.gather(self.log_temperatures, head))}
+
     def _lower_value(self, s_tm1: list[tf.Tensor], action: tf.Tensor) -> tf.Tensor:
         """Returns min Q(s, a), with its gradient for the action, and none for the critics."""
         with tf.GradientTape(watch_accessed_variables=False) as tape:

@@ -174,7 +174,7 @@ class Learner:
         )
         restore = self._remember_weights()  # Momentum and decay move a weight with no gradient too.
         self.trained.apply(gradients, rate, clock.task, trains_policy)
-        metrics = {**metrics, "gradient_norm": norm}
+        metrics = {**metrics, **self.objective.logged(clock.task), "gradient_norm": norm}
         logged, soundness = self.hooks.after_update(statistics, clock, metrics)
         self.trained.constrain()
         restore(frozen)

@@ -40,17 +40,20 @@ class Network(Protocol):
     def weights(self) -> Sequence[tf.Variable]:
         """The trainable variables."""
 
-    def predict(self, batch: Batch) -> Predictions: ...
+    def predict(self, batch: Batch) -> Predictions:
+        """Makes a new forward pass."""
 
 
 class Learner(Network, Protocol):
     """What a method may use of the learner. As a `Network`, it is the one that is trained."""
 
-    named_weights: dict[str, tf.Variable]  # Such as policy_head/linear/kernel.
+    # All that the agent trains, critics included. A name is like policy_head/linear/kernel.
+    named_weights: dict[str, tf.Variable]
     # The same in two groups. Actions depend on those of "policy", and not on those of "critic".
+    # A shared torso is the policy's, and so is all of DQN's network.
     weight_groups: dict[str, dict[str, tf.Variable]]
     policy_average: float  # The rate of --policy_average, or 0.
-    num_features: int
+    num_features: int  # The width of the encoder's output.
     num_heads: int  # The last axis of each head's weights has this many equal parts, by task.
 
     @property
@@ -68,7 +71,10 @@ class Learner(Network, Protocol):
         """Returns the TensorFlow Probability distribution of actions, for [..., P] parameters."""
 
     def copy_network(self) -> Network:
-        """Returns a copy of the network, which is never trained. Call it in `build`."""
+        """Returns a copy of the network, which is never trained. Call it in `build`.
+
+        Its `weights` line up with the learner's.
+        """
 
     def replay_rows(self, batch: Batch) -> slice:
         """Returns a batch's last rows. No row before them is replayed."""
@@ -86,7 +92,10 @@ class Learner(Network, Protocol):
         """Draws a value for each weight, from a normal as wide as an untrained network's."""
 
     def hidden_layers(self) -> Mapping[str, HiddenLayer]:
-        """Returns the dense layers and convolutions of all torsos, by name."""
+        """Returns the dense layers and convolutions of all torsos, by name.
+
+        In a user's torso, it finds Keras's and Sonnet's layers.
+        """
 
     def activations(self, batch: Batch) -> Mapping[str, tf.Tensor]:
         """Returns each hidden layer's, as [N, units], from a new forward pass."""

@@ -21,6 +21,7 @@ _DIAGNOSTICS = (
     ),
     *("replayed/age_updates", "gradient_agreement", "dormant_units"),
     *("policy_lag", "gradient_norm", "clipped_gradient_norm", "td_error", "memory_bytes"),
+    "temperature",
 )
 _OF_THE_LEARNER = (
     *("kind", "frames", "seconds", "frames_per_second", "episode_returns", "replay_shares"),

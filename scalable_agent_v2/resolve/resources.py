@@ -62,7 +62,7 @@ def refuse_too_large(
     # Each step holds a policy, and the losses make several more of that size.
     outputs = sum(spec.actions.counts) or spec.actions.size
     batches += 4 * outputs * (3 * environments * length + 8 * learned)
-    if (network := _BYTES_OF_A_WEIGHT * _least_weights(config, spec)) > usable_memory():
+    if (network := _BYTES_OF_A_WEIGHT * least_weights(config, spec)) > usable_memory():
         raise ConfigError(
             f"The network needs at least {_size(network)} of memory, and there is "
             f"{_size(usable_memory())}. Lower --hidden_size, --hidden_layers or --filters_scale."
@@ -92,7 +92,7 @@ def refuse_too_large(
         )
 
 
-def _least_weights(config: Config, spec: SharedSpec) -> float:
+def least_weights(config: Config, spec: SharedSpec) -> float:
     """Counts a built-in torso's dense layers, and takes the fewest features that they can read."""
     pixels = sum(x.shape[0] * x.shape[1] for x in spec.inputs if x.kind == "image")
     features = pixels * (config.filters_scale or 1) * (8 if config.torso == "small" else 1 / 32)

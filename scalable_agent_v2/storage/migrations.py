@@ -189,7 +189,8 @@ def _with_todays_settings(call: Call) -> Call:
     """`agem` and `clonex` replayed in the batch. `shrink_and_perturb` added what it took away."""
     name, settings = call
     if name in ("agem", "clonex"):
-        return Call(name, {**settings, "replay_ratio": 0.0, "past_batch_size": 32})
+        added = {"past_batch_size": 32} | ({"exploration_share": 0.01} if name == "clonex" else {})
+        return Call(name, {**settings, "replay_ratio": 0.0, **added})
     if name == "shrink_and_perturb":
         return Call(name, {"weight_decay": 0.0, "noise": settings["share"], **settings})
     return call

@@ -31,6 +31,7 @@ from scalable_agent_v2.study.jobs import Design, Job, design_of, find_study, lis
 
 # Agent steps a second on one core, to the nearest power of three or so.
 _TYPICAL_SPEEDS = {"mlp": 15_000, "small": 12_000, "shallow": 1_000, "nature": 400, "deep": 80}
+_SECONDS_A_WEIGHT = 5e-10  # For one transition in an off-policy update, on one core.
 _USUAL_SEEDS, _STORED_SEEDS = 3, 5
 _log = logging.getLogger(__name__)
 
@@ -218,7 +219,10 @@ def _estimate(waiting: Sequence[Job], jobs: Sequence[Job], slots: int) -> str:
     seconds = disk = 0.0
     for config, spec in ((job.plan.config, job.plan.spec) for job in waiting):
         typical: float = _TYPICAL_SPEEDS.get(config.torso, 1_000) * config.num_action_repeats
-        typical /= 1 + 20 * (config.updates_per_step or 0)
+        if config.updates_per_step:  # A large network's arithmetic outweighs an update's overhead.
+            weights = resources.least_weights(config, spec)
+            of_update = max(20 / typical, _SECONDS_A_WEIGHT * weights * config.batch_size)
+            typical = 1 / (1 / typical + config.updates_per_step * of_update)
         speed = sum(speeds) / len(speeds) if speeds else typical
         seconds += 15 + config.total_environment_frames / speed
         disk += 30e6 + resources.likely_replay_bytes(config, spec)

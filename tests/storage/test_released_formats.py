@@ -18,7 +18,7 @@ from flags.main import exit_status
 from scalable_agent_v2 import Config
 from scalable_agent_v2.errors import ConfigError
 from scalable_agent_v2.resolve.plans import make_plan
-from scalable_agent_v2.settings.method_text import method_names
+from scalable_agent_v2.settings.method_text import method_names, read_methods
 from scalable_agent_v2.storage import checkpoints, migrations
 from scalable_agent_v2.storage.folder import FORMAT, RunFolder
 from scalable_agent_v2.training.trainer import make_trainer
@@ -65,6 +65,10 @@ def test_every_stored_tensor_reaches_its_name(fixture):
     assert not any(after.pop(x).any() for x in list(after) if x.startswith("optimizer_resets/"))
     if after.pop("method/ewc/observed", None) is not None:  # Its penalty has lost a factor of ½.
         after |= {name: 2 * x for name, x in after.items() if "ewc/importances/" in name}
+    for name in [x for x in after if "/teachers/" in x]:  # ClonEx's one copy teaches each task.
+        former = re.sub(r"teachers/\d+", "old", name)
+        np.testing.assert_array_equal(after.pop(name), before[former])
+        after[former] = before[former]
     if before.pop("format", None):
         before = {name: x for name, x in before.items() if not migrations.is_obsolete(name, 2)}
         np.testing.assert_equal(after, before)
@@ -102,6 +106,8 @@ def test_a_stored_run_tests_exports_and_goes_on_with_its_method_and_its_replay(f
         method_names(new["method"]) == METHODS.get(fixture.name, "none") and new["format"] == FORMAT
     )
     then, now = RunFolder(fixture).read_config().given(), folder.read_config().given()
+    for each in (then, now):  # A migration may list a method's settings in another order.
+        each["method"] = read_methods(each["method"])
     changed = {name for name in then | now if then.get(name) != now.get(name)}
     assert changed <= {"logdir", "total_environment_frames", "keep"}
     assert not folder.read_config().policy_average and not folder.read_config().layer_norm
@@ -120,17 +126,6 @@ def test_a_stored_run_tests_exports_and_goes_on_with_its_method_and_its_replay(f
                 len(zstandard.decompress(x)) for (x,) in replay.execute("SELECT data FROM unrolls")
             }
         assert max(sizes) - min(sizes) == 4 * 4
-
-
-def test_clonexs_one_stored_copy_becomes_the_teacher_of_each_task():
-    shutil.copytree(stored := STORED / "format2/clonex", "run")
-    run(frames=saved_frames() + 1)
-    before, after = weights(stored), weights()
-    prefix = "method/clonex/teachers/0/"  # The first task's phase has not ended again since.
-    names = [name.removeprefix(prefix) for name in after if name.startswith(prefix)]
-    assert names
-    for name in names:
-        np.testing.assert_array_equal(after[prefix + name], before[f"method/clonex/old/{name}"])
 
 
 def test_a_report_says_that_the_method_has_changed_also_after_the_run_went_on(capsys):
