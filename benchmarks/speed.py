@@ -57,8 +57,7 @@ AGENTS = {
     "PPO": {"agent": "ppo", "level_name": "CartPole-v1", "total_environment_frames": 200_000},
     "DQN": {"agent": "dqn", "level_name": "CartPole-v1", "total_environment_frames": 50_000},
     "TD3": {"agent": "td3", "level_name": "Pendulum-v1"},
-    # sbx's actor has no layer norm.
-    "SAC": {"agent": "sac", "level_name": "Pendulum-v1", "layer_norm": False},
+    "SAC": {"agent": "sac", "level_name": "Pendulum-v1"},
 }
 # The width and the depth of Continual World's networks.
 AGENTS["SAC-large"] = AGENTS["SAC"] | {"hidden_size": 256, "hidden_layers": 4}

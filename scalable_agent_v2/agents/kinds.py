@@ -42,7 +42,8 @@ class Agent:
     can_have_lstm: ClassVar[bool] = True
     learns_from_old_data: ClassVar[bool] = False  # So a method may replay unrolls in its batches.
     has_recent_data: ClassVar[bool] = True  # A batch's fresh rows have just been played.
-    has_actors: ClassVar[bool] = False  # They play beside the learner, which can use many devices.
+    has_actors: ClassVar[bool] = False  # They play beside the learner, which can use many hosts.
+    strategies: ClassVar[tuple[str, ...]] = ()  # Of --strategy, beside auto and one_device.
     method_on_sequences: ClassVar[str] = "none"  # The default of --method there.
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -110,6 +111,7 @@ class ActorLearnerAgent(Agent):
     further_flags = f"{Agent.further_flags} num_actors job_name task learner_address"
     further_flags += " tls_certificate tls_key"
     learns_from_old_data = has_actors = True
+    strategies = ("mirrored", "multi_worker", "tpu")
 
 
 class OnPolicyAgent(Agent):
@@ -141,7 +143,7 @@ class OffPolicyAgent(Agent):
         replay replay_capacity_frames priority_exponent importance_exponent
         gan_data best_episode goal best_episode_returns
     """
-    learns_from_old_data = True
+    learns_from_old_data, strategies = True, ("mirrored",)
     is_stochastic = can_have_lstm = has_recent_data = False
 
 

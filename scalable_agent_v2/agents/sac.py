@@ -99,6 +99,11 @@ class Sac(ContinuousAgent):
     def starts_anew_in_each_phase(self) -> bool:
         return self.restart_each_phase
 
+    @classmethod
+    def standardizes_every_input(cls, spec: SharedSpec) -> bool:
+        """A walker's height and tilt decide when it falls, and are tiny beside its velocities."""
+        return True
+
     def make_network(self, settings: NetworkSettings, spec: SharedSpec) -> networks.Network:
         return networks.SquashedGaussianActor(settings, spec)
 

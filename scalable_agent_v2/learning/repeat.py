@@ -22,15 +22,16 @@ def repeat_updates(
     A scalar is that of the last update, or the first that was not finite. Any other result comes
     for each update, in an array with room for `most`.
     """
-    if most == 1:
+    if most == 1 and learner.replicas.count == 1:
         batch, clock = inputs(tf.constant(0))
-        results = learner.step(batch, rate, clock)
+        results = learner.replicas.run(learner.step, batch, rate, clock)
         return tf.nest.map_structure(lambda x: x[None] if x.shape.rank else x, results)
 
     @tf.function(autograph=False)
     def step(index: tf.Tensor, trains_policy: bool) -> Any:
         batch, clock = inputs(index)
-        return learner.step_as(batch, rate, clock, trains_policy)
+        step_as = functools.partial(learner.step_as, trains_policy=trains_policy)
+        return learner.replicas.run(step_as, batch, rate, clock)
 
     def advance(trains_policy: bool, index: tf.Tensor, before: Any) -> Any:
         def merged(old: tf.Tensor, new: tf.Tensor) -> tf.Tensor:

@@ -1,4 +1,4 @@
-"""Methods against forgetting: the seam, and those that are built in. See docs/writing_methods.md."""
+"""Methods against forgetting: the seam, and the built-in ones. See docs/writing_methods.md."""
 
 from scalable_agent_v2.methods.absent_cloning import AbsentCloning
 from scalable_agent_v2.methods.agem import Agem

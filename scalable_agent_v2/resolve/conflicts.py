@@ -142,9 +142,11 @@ def refuse_untrained_tasks(config: Config) -> None:
 
 
 def check_cluster(config: Config) -> None:
-    if config.strategy not in ("auto", "one_device") and not agent_class(config.agent).has_actors:
-        able = _agents(lambda other: other.has_actors)
-        raise ConfigError(f"--agent={config.agent} runs on one device; only {able} uses more.")
+    if config.strategy not in ("auto", "one_device", *agent_class(config.agent).strategies):
+        able = _agents(lambda other: config.strategy in other.strategies)
+        raise ConfigError(
+            f"--agent={config.agent} cannot use --strategy={config.strategy}, which is for {able}."
+        )
     if config.batch_size and config.batch_size % (hosts := this_host(config.strategy).of):
         raise ConfigError(f"--batch_size={config.batch_size} must be a multiple of {hosts} hosts.")
     if config.has_actor_hosts and (config.deterministic or config.strategy == "multi_worker"):

@@ -40,7 +40,9 @@ class Experiment(Plan):
         record = {**config.given(), "told": told, "python_factories": sorted(config.factories)}
         if extending := _extending(methods):  # Whoever loads the policy needs these.
             record["policy_methods"] = ",".join(map(str, extending))
-        shared_batch = config.batch_size if agent.has_actors else None
+        # A batch of transitions is small, so `auto` leaves it on one device.
+        is_shared = agent.has_actors or config.strategy in agent.strategies
+        shared_batch = config.batch_size if is_shared else None
         return cls(
             config=config,
             agent=agent,

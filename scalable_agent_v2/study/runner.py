@@ -85,9 +85,8 @@ def run_study(
         jobs = final.jobs(design._replace(conditions=chosen))
     failures += final.run(jobs, trials=trials)
     if definition.reproduction and final.reported_in:
-        print(
-            f"\n{definition.reproduction.comparison(final.reported_in, result_settings(given, given))}"
-        )
+        changed = result_settings(given, given)
+        print(f"\n{definition.reproduction.comparison(final.reported_in, changed)}")
     if failures:
         lines = "".join(f"\n  {failure}" for failure in failures)
         raise RunError(f"{len(failures)} runs failed. The same command tries them again.{lines}")

@@ -25,7 +25,7 @@ from scalable_agent_v2.replay.transitions import Transition, TransitionCutter, T
 from scalable_agent_v2.storage.folder import write_atomically
 from scalable_agent_v2.structs import ActorOutput, AgentOutput, Batch, Clock, StepOutput, Terms
 from scalable_agent_v2.target_updates import update_target_variables
-from scalable_agent_v2.training.rounds import BatchAt, RoundTrainer, padded
+from scalable_agent_v2.training.rounds import BatchAt, RoundTrainer, by_row, padded
 
 _MAX_UPDATES_IN_A_CALL = 256  # Bounds the memory of a sample, and the wait for Ctrl-C.
 
@@ -159,7 +159,7 @@ class OffPolicyTrainer(RoundTrainer):
         rate, own = self.plan.learning_rate_at(frame), self._agent.batch_size - self._replayed
         metrics = self.learn(padded(tuple(data), self._most_updates), count, rate, clock, random)
         if ROW_ERRORS in metrics:
-            errors = metrics.pop(ROW_ERRORS).numpy()[:count, :, 0]
+            errors = by_row(metrics.pop(ROW_ERRORS), count)
             self.buffer.learned(slots[:, :own], errors[:, :own])
             metrics["td_error"] = np.abs(errors).mean()
         return metrics

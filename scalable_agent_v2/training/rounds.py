@@ -11,6 +11,7 @@ import tensorflow as tf
 from scalable_agent_v2.acting.player import Played, Player
 from scalable_agent_v2.backend import devices
 from scalable_agent_v2.backend.tracing import trace
+from scalable_agent_v2.cluster.strategies import strategy_of
 from scalable_agent_v2.learning.blame import blame_method
 from scalable_agent_v2.learning.learner import ROW_PRIORITIES, Learner
 from scalable_agent_v2.learning.repeat import repeat_updates
@@ -19,6 +20,7 @@ from scalable_agent_v2.plan import Plan
 from scalable_agent_v2.replay.codec import UnrollCodec
 from scalable_agent_v2.replay.ratio import most_replayed
 from scalable_agent_v2.structs import Batch, Clock, Progress, Terms
+from scalable_agent_v2.target_updates import update_target_variables
 from scalable_agent_v2.training.memory import REPLAY_STREAM, Memory
 from scalable_agent_v2.training.trainer import Trainer
 
@@ -31,7 +33,11 @@ class RoundTrainer(Trainer):
     shows_endings = False  # As `EnvironmentOptions` has it.
 
     def __init__(self, plan: Plan, policy: PolicyNetwork, stop: threading.Event) -> None:
-        super().__init__(plan, Learner(plan.agent, policy, plan.methods, plan.learner), stop)
+        strategy = strategy_of(plan.cluster)
+        with strategy.scope() if strategy else contextlib.nullcontext():
+            learning = policy.copy(plays=True) if strategy else policy  # It lies on every device.
+            learner = Learner(plan.agent, learning, plan.methods, plan.learner, strategy)
+        super().__init__(plan, learner, stop)
         self.policy, self._offered = policy, tf.Variable(0, dtype=tf.int64, trainable=False)
         self.state |= {"offered": {"count": self._offered}} if plan.replay else {}
 
@@ -39,10 +45,18 @@ class RoundTrainer(Trainer):
         plan, frame = self.plan, start_frame
         if self.memory:
             self.memory.open(self.num_offered(), start_frame)
+        learning, publish = self.learner.policy, None
+        if learning is not self.policy:
+            update_target_variables(learning.variables, self.policy.variables)
+            publish = trace(
+                lambda: update_target_variables(self.policy.variables, learning.variables)
+            )
         with contextlib.closing(self.rounds(start_frame)) as rounds:
             for played in rounds:
                 random = np.random.default_rng([plan.acting.seed, REPLAY_STREAM, frame])
                 metrics = self.learn_from(played, frame, random)
+                if publish:
+                    publish()
                 frame += played.frames
                 yield Progress(played.frames, played.episodes, metrics)
 
@@ -101,7 +115,7 @@ class RoundTrainer(Trainer):
             blame_method(self.learner, error, *inputs(tf.constant(0)))
             raise
         if self.memory and drawn and ROW_PRIORITIES in metrics:
-            priorities = metrics.pop(ROW_PRIORITIES).numpy()[:count, -self._replayed :, 0]
+            priorities = by_row(metrics.pop(ROW_PRIORITIES), count)[:, -self._replayed :]
             self.memory.set_priorities(drawn, priorities)
         return {**metrics, "learning_rate": rate}
 
@@ -145,8 +159,15 @@ class RoundTrainer(Trainer):
             inputs = self._inputs(data, drawn, clock)
             return repeat_updates(self.learner, inputs, rate, self._most_updates, count)
 
-        compiles = self.plan.is_dense and self._most_updates > 1
+        compiles = (
+            self.plan.is_dense and self._most_updates > 1 and self.learner.policy is self.policy
+        )
         return self.learner.verified(*(devices.compiled(loop) if compiles else loop)(count))
+
+
+def by_row(metric: tf.Tensor, count: int) -> np.ndarray:
+    """Takes [updates, a device's rows, devices]. The rows were dealt out to the devices in turn."""
+    return np.reshape(metric.numpy()[:count], (count, -1))
 
 
 def padded(arrays: Any, size: int) -> Any:
