@@ -6,6 +6,7 @@ strict: true
 theme:
   name: readthedocs
   highlightjs: false # It would be fetched from another site.
+extra_css: [manual.css]
 hooks: [docs/tools/linked_files.py]
 exclude_docs: tools/
 validation:

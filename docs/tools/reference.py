@@ -81,7 +81,6 @@ def _members(kind: type) -> Iterator[str]:
 
 
 def _cell(text: str) -> str:
-    """Flags become code, so that a browser does not break them at their dashes."""
     return re.sub(r"--[a-z_]+(=\w+)?", r"`\g<0>`", html.escape(text, quote=False))
 
 

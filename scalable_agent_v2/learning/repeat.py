@@ -22,7 +22,7 @@ def repeat_updates(
     A scalar is that of the last update, or the first that was not finite. Any other result comes
     for each update, in an array with room for `most`.
     """
-    if most == 1 and learner.replicas.count == 1:
+    if most == 1 and learner.objective.policy_period == 1:
         batch, clock = inputs(tf.constant(0))
         results = learner.replicas.run(learner.step, batch, rate, clock)
         return tf.nest.map_structure(lambda x: x[None] if x.shape.rank else x, results)

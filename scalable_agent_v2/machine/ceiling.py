@@ -23,6 +23,7 @@ from scalable_agent_v2.environments.spaces import SharedSpec
 from scalable_agent_v2.errors import ConfigError, RunError
 from scalable_agent_v2.resolve.agents import agent_class
 from scalable_agent_v2.resolve.experiment import Experiment, pick, start_tensorflow
+from scalable_agent_v2.resolve.names import tidy_names, with_agent, with_tasks
 from scalable_agent_v2.resolve.plans import make_plan
 from scalable_agent_v2.settings.config import Config
 from scalable_agent_v2.settings.parts import NetworkSettings
@@ -32,7 +33,7 @@ _SECONDS_FOR_A_PART = 2.0
 
 def benchmark(given: Config, seconds: float) -> dict[str, Any]:
     """Prints the figures, and returns them. With a `logdir`, they go to benchmark.json there."""
-    if not agent_class(given.agent).has_actors:
+    if not agent_class(with_agent(with_tasks(tidy_names(given))).agent).has_actors:
         raise ConfigError(
             "--mode=benchmark times IMPALA. Other agents print their speed as they train."
         )

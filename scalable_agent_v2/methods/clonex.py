@@ -40,6 +40,8 @@ class Clonex(Replay):
     def build(self, learner: Learner) -> None:
         self.learner = learner
         self.teachers = [learner.copy_network() for _ in range(learner.num_heads)]  # By task.
+        # A branch from a run with another method has old data, and no teacher for it.
+        self.has_teacher = tf.Variable(tf.zeros(learner.num_heads), trainable=False)
         self.task = tf.Variable(0, dtype=tf.int64, trainable=False)
 
     def prepare(self, batch: Batch) -> Batch:
@@ -47,7 +49,8 @@ class Clonex(Replay):
         if not (past := batch.past):
             return batch
         tasks = tf.cast(self.learner.tasks_of(past), tf.int64)
-        clones, target = (past.ages >= 0) & (tasks != self.task), past.cloning_target
+        clones = (past.ages >= 0) & (tasks != self.task) & (tf.gather(self.has_teacher, tasks) > 0)
+        target = past.cloning_target
         for task, teacher in enumerate(self.teachers):
             rows = clones & (tasks == task)
             taught = tf.cond(
@@ -65,6 +68,9 @@ class Clonex(Replay):
 
     def end_phase(self, clock: Clock) -> None:
         update_target_variables(self.teachers[clock.task].weights, self.learner.weights)
+        self.has_teacher.assign(
+            tf.maximum(self.has_teacher, tf.one_hot(clock.task, len(self.teachers)))
+        )
 
     def begin_phase(self, clock: Clock) -> None:
         self.task.assign(clock.task)

@@ -95,8 +95,8 @@ def as_stored(items: Items, version: int) -> Items:
         kept = {name: x for name, x in own.items() if name not in added}
         names = [_FORMER_NAMES.get((group, name), name) for name in kept]
         if group == "method/clonex":  # It had one copy of the network, for all old tasks.
-            kept = {k: x for k, x in own.items() if re.match(r"teachers/0/|task$", k)}
-            names = [name.replace("teachers/0/", "old/") for name in kept]
+            kept = {k: x for k, x in own.items() if re.match(r"teachers/0/|task|has_", k)}
+            names = [x.replace("teachers/0/", "old/").replace("_teacher", "_head") for x in kept]
         names = list(map(str, range(len(kept)))) if version == 1 else names
         if former_group := stored_group(group, version):
             stored[former_group] = dict(zip(names, kept.values(), strict=True))
@@ -122,7 +122,7 @@ def convert_loaded_state(items: Items, version: int) -> None:
 
 def is_obsolete(tensor: str, version: int) -> bool:
     """PackNet kept copies for use within one update, and ClonEx tried the heads in its updates."""
-    former = r"method/(packnet/(before/|task)|clonex/(updates|has_head|rewards))"
+    former = r"method/(packnet/(before/|task)|clonex/(updates|rewards))"
     return version == 2 and bool(re.match(former, tensor))
 
 

@@ -14,7 +14,7 @@ from scalable_agent_v2.resolve.names import evaluated_tasks, suite_of, tidy_name
 from scalable_agent_v2.resolve.plans import resolve
 from scalable_agent_v2.settings.config import Config
 from scalable_agent_v2.study.reproductions import CONTINUAL_WORLD, PLASTICITY, PPO, Reproduction
-from scalable_agent_v2.study.sweeps import Flags, Search
+from scalable_agent_v2.study.sweeps import Flags, Search, is_swept
 
 _NONE: Flags = {"method": "none"}
 _CLEAR: Flags = {"method": "clear"}
@@ -40,9 +40,14 @@ def named(conditions: dict[str, Flags]) -> Callable[[Config], list[Condition]]:
     return lambda _: list(itertools.starmap(Condition, conditions.items()))
 
 
+def _resolved(base: Config) -> Config:
+    """A method that is swept has no one run, and shapes nothing that is asked here."""
+    return resolve(base.changed(method=None) if is_swept("method", base.method) else base).config
+
+
 def _references(base: Config) -> list[Condition]:
     """A specialist for each task, on that task's frames, and all tasks at once."""
-    run = resolve(base).config
+    run = _resolved(base)
     tasks = list(dict.fromkeys(run.tasks))
     frames = max(run.total_environment_frames // len(tasks), 1)
     phases = max(round(frames / run.frames_per_task[0]), 1)
@@ -89,7 +94,7 @@ def with_references(conditions: dict[str, Flags]) -> Callable[[Config], list[Con
 def _forgetting(base: Config) -> list[Condition]:
     texts = {"sequential": "none", "CLEAR": "clear"}
     texts["CLEAR without cloning"] = "clear(policy_cloning_cost=0,value_cloning_cost=0)"
-    run = resolve(base).config
+    run = _resolved(base)
     if suite_of(run) == "minatar" and ":" not in run.torso and run.task_aware != "masks":
         texts["modules"] = "modules"  # It can tell these games apart, and it fits this network.
     return [*_references(base), *_with_given_method(base, texts)]
@@ -142,7 +147,7 @@ def _ratios(base: Config) -> list[Condition]:
 
 
 def _capacity(base: Config) -> list[Condition]:
-    run = resolve(base).config
+    run = _resolved(base)
     least = run.unroll_length * run.num_action_repeats
     sizes = {x: max(run.total_environment_frames // x, least) for x in (2, 20, 200)}
     return [
@@ -155,7 +160,7 @@ def _capacity(base: Config) -> list[Condition]:
 
 
 def _probe(base: Config) -> list[Condition]:
-    run = resolve(base).config
+    run = _resolved(base)
     if not base.probe_task and not all(task.startswith("minatar/") for task in run.tasks):
         raise ConfigError("With these tasks, the probe study needs --probe_task.")
     probe, count = base.probe_task or "minatar/asterix", len(run.tasks)
@@ -164,7 +169,7 @@ def _probe(base: Config) -> list[Condition]:
 
 
 def _orders(base: Config) -> list[Condition]:
-    tasks = resolve(base).config.tasks
+    tasks = _resolved(base).tasks
     if len(tasks) > 5:
         raise ConfigError(f"{len(tasks)} tasks have too many orders; give at most five.")
     return list(map(_in_order, itertools.permutations(tasks)))
@@ -172,7 +177,7 @@ def _orders(base: Config) -> list[Condition]:
 
 def _specialists(base: Config) -> list[Condition]:
     """The method in three orders that are drawn at random, and a specialist for each task."""
-    tasks, random = resolve(base).config.tasks, np.random.RandomState(0)  # Its stream is frozen.
+    tasks, random = _resolved(base).tasks, np.random.RandomState(0)  # Its stream is frozen.
     orders = dict.fromkeys(tuple(random.permutation(tasks).tolist()) for _ in range(_DRAWS))
     separate = [each for each in _references(base) if each.name == SEPARATE]
     return [*separate, *map(_in_order, list(orders)[:3])]

@@ -74,8 +74,13 @@ def design_of(study: Study, given: Config, seeds: int) -> Design:
     for_all = {k: x for k, x in (study.shared | flags).items() if sweeps.is_swept(k, x)}
     shared = Config(**{k: x for k, x in (study.shared | flags).items() if k not in for_all})
     on_top = {k: value for k, value in flags.items() if k != "method" or not study.reads_method}
+    base = (
+        shared.changed(method=for_all.pop("method", shared.method))
+        if study.reads_method
+        else shared
+    )
     conditions, swept = [], {}
-    for name, own in _given_on_top(study.conditions(shared), on_top):
+    for name, own in _given_on_top(study.conditions(base), on_top):
         with _naming(name):
             if trials := sweeps.trials_of(for_all | own, study.search):
                 swept[name] = trials

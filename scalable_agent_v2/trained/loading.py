@@ -77,7 +77,7 @@ def _find_run(given: Config) -> RunFolder:
 def _runs_of(study: str) -> str:
     return "".join(
         f"\n  --logdir={run.folder.path}  # {run.condition}, seed {run.config.seed}"
-        for run in collect(Path(study)).runs[:_MAX_RUNS_LISTED]
+        for run in [x for x in collect(Path(study)).runs if not x.is_stored][:_MAX_RUNS_LISTED]
     )
 
 

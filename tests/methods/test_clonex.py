@@ -34,6 +34,13 @@ def test_each_old_task_clones_the_policy_that_ended_its_own_phase():
     assert expected > 0.01
 
 
+def test_a_task_whose_end_it_has_not_seen_is_not_cloned():
+    learner, batch, clock = fixed_learner(THREE, method="clonex")
+    assign_noise(learner.policy.weights, 7)
+    batch = batch._replace(past=of_tasks(batch.past, 1))
+    assert learner.gradients(batch, clock)[1]["policy_cloning_loss"] == 0
+
+
 def heads_of_episodes(pays, phase, environments=1):
     """Plays episodes of three steps. `pays` has each head's three rewards."""
     learner, *_ = fixed_learner(THREE, method="clonex(exploration_share=0.5)")

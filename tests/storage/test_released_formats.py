@@ -69,6 +69,8 @@ def test_every_stored_tensor_reaches_its_name(fixture):
         former = re.sub(r"teachers/\d+", "old", name)
         np.testing.assert_array_equal(after.pop(name), before[former])
         after[former] = before[former]
+    if "method/clonex/has_teacher" in after:
+        after["method/clonex/has_head"] = after.pop("method/clonex/has_teacher")
     if before.pop("format", None):
         before = {name: x for name, x in before.items() if not migrations.is_obsolete(name, 2)}
         np.testing.assert_equal(after, before)
