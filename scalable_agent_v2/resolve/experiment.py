@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from scalable_agent_v2.networks import PolicyNetwork
 
 Settings = TypeVar("Settings")
+_WIDE_LAYER = 256  # Units from which a second thread speeds up a dense layer's product.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -81,6 +82,8 @@ def start_tensorflow(config: Config) -> None:
     # Actors and the learner already run side by side; only spare cores go into single ops.
     cores = startup.usable_cores()
     spare = cores // 2 if config.torso in startup.LARGE_TORSOS else 1
+    if config.updates_per_step and config.torso == "mlp" and config.hidden_size >= _WIDE_LAYER:
+        spare = min(cores, 8)  # An off-policy agent then spends nearly all its time on updates.
     # An actor holds a thread of the pool while its environments step, and so does each
     # evaluator. The batcher holds one, and the learner one while a `tf.cond` runs on another.
     startup.start_tensorflow(
