@@ -24,7 +24,9 @@ def strategy_of(cluster: ClusterSettings) -> Any | None:
         return None
     if name == "mirrored":
         cpus = [device.name for device in tf.config.list_logical_devices("CPU")]
-        strategy = _mirrored(tuple(devices.gpus() or cpus))
+        if len(names := devices.gpus() or cpus) == 1:
+            return None  # A strategy's graph cannot run on the executor that one device uses.
+        strategy = _mirrored(tuple(names))
     else:
         strategy = _over_hosts() if name == "multi_worker" else _on_a_tpu()
     if cluster.batch_size % (replicas := strategy.num_replicas_in_sync):

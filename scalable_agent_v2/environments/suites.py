@@ -24,6 +24,13 @@ _MINIHACK = {
     "CorridorBattle": "CorridorBattle-Dark",
 }
 MINIHACK_LEVELS = {level.lower(): level for pair in _MINIHACK.items() for level in pair}
+CROSSINGS = tuple(
+    f"{kind}Crossing{size}"
+    for kind in ("Simple", "Lava")
+    for size in ("S9N1", "S9N2", "S9N3", "S11N5")
+)
+# The ten of Ben-Iwhiwhu et al. (2023) are these five, each in two layouts.
+_FIVE_CROSSINGS = (*CROSSINGS[:3], *CROSSINGS[4:6])
 ALL_PROCGEN_LEVELS = "_test"  # Ends the name of a game that draws from all levels.
 
 SUITES = {
@@ -36,6 +43,7 @@ SUITES = {
         "minigrid/GoToDoor-5x5-v0",
         "minigrid/Fetch-5x5-N2-v0",
     ),
+    "crossings": tuple(f"crossing/{x}(layout={n})" for x in _FIVE_CROSSINGS for n in (860, 861)),
     "dmlab": (
         "explore_object_locations_small",
         "rooms_collect_good_objects_train",
@@ -64,6 +72,7 @@ ENGINES = {  # By family.
     "doom": Engine("vizdoom", "doom", most_evaluated=4),
     "atari": Engine("ale_py", "atari", most_evaluated=8, evaluated_together=6),
     "minigrid": Engine("minigrid", "minigrid"),
+    "crossing": Engine("minigrid", "minigrid", evaluated_together=10),
     "dmlab": Engine("deepmind_lab", "", 190e6, 1),
     "metaworld": Engine("metaworld", "cw10", 64e6, 2),
     "procgen": Engine("envpool", "procgen"),

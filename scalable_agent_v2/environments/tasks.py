@@ -164,6 +164,11 @@ def _tidy_level(family: str, level: str) -> str:
     if family == "minihack":
         level = re.sub(r"^minihack-|-v0$", "", level, flags=re.IGNORECASE)
         return suites.MINIHACK_LEVELS.get(level.lower(), level)
+    if family == "crossing":
+        ids = {name.lower(): name for name in suites.CROSSINGS}
+        if (bare := re.sub(r"^minigrid-|-v0$", "", level.lower())) not in ids:
+            raise ConfigError(f"There is no crossing {level!r}. {suggest(level, ids.values())}")
+        return ids[bare]
     if family == "shifted":
         ids = {name.lower(): name for name in gymnasium.registry}
         if level.lower() not in ids:

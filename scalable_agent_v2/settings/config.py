@@ -72,15 +72,16 @@ class Config:
         "sequential or simultaneous, over --tasks; or one task; or dmlab30. Default: sequential "
         "for a list of --tasks, else explore_goal_locations_small.")
     tasks: tuple[str, ...] = option(TASKS, list_of(text),
-        "A suite (minatar, gymnax, doom, atari, minigrid, dmlab, cw10, cw20, procgen, minihack, "
-        "shifted, shifted_acrobot), or tasks with commas between them: minatar/breakout, "
-        "atari/pong, CartPole-v1, module:Id, FrozenLake-v1(is_slippery=False). "
+        "A suite (minatar, gymnax, doom, atari, minigrid, crossings, dmlab, cw10, cw20, procgen, "
+        "minihack, shifted, shifted_acrobot), or tasks with commas between them: "
+        "minatar/breakout, atari/pong, CartPole-v1, module:Id, "
+        "FrozenLake-v1(is_slippery=False). "
         "heavy=CartPole-v1(gravity=10..20) has a short name, and drifts. Default: minatar.")
     frames_per_task: tuple[int, ...] = option(TASKS, _phase_lengths,
         "Length of a phase: one number, or one for each entry of --tasks.")
     total_environment_frames: int = option(TASKS, _FRAMES,
-        "Fresh frames to train on; a list of tasks gets two cycles, Meta-World and shifted one, "
-        "and procgen five. Raise it to extend a run.",
+        "Fresh frames to train on; a list of tasks gets two cycles, Meta-World, crossings and "
+        "shifted one, and procgen five. Raise it to extend a run.",
         learning=False)
     drift_frames: int = option(TASKS, _FRAMES,
         "Frames in which a setting such as gravity=10..20 reaches its end, where it stays. "

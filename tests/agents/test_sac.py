@@ -122,8 +122,9 @@ def test_sac_learns_resumes_and_is_exported():
     assert final_return("Aim", 1600, **settings) > -0.4
     seen = np.float64([0.5])
     assert load_policy("run").act(seen) == pytest.approx(13.5, abs=0.5)
-    model = exported().tasks[world("Aim")]
-    assert_allclose(model(seen[None])["action"][0], load_policy("run").act(seen), rtol=1e-5)
+    model = exported()  # It owns the variables, so it must outlive the call.
+    action = model.tasks[world("Aim")](seen[None])["action"][0]
+    assert_allclose(action, load_policy("run").act(seen), rtol=1e-5)
 
 
 @pytest.mark.parametrize("replay", ["uniform", pytest.param("reservoir", marks=pytest.mark.slow)])

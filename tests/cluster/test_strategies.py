@@ -11,7 +11,19 @@ import tensorflow as tf
 from scalable_agent_v2 import Config
 from scalable_agent_v2.training.impala.actor import ActingNetwork
 from tests.cluster.one_update import METHODS, TOGETHER, updated
-from tests.helpers import PAIR, ROOT, ended, finished, rows, saved_frames, started, wait_for, world
+from tests.helpers import (
+    PAIR,
+    ROOT,
+    ended,
+    finished,
+    rows,
+    run,
+    saved_frames,
+    started,
+    wait_for,
+    weights,
+    world,
+)
 from tests.pinned import assign_noise, fixed_learner
 
 
@@ -139,3 +151,11 @@ def test_a_whole_update_with_every_method_compiles():
     assert 0.2 < sum(compiled[x].sum() for x in drawn) / sum(plain[x].sum() for x in drawn) < 5
     for name in (x for x in plain if x not in drawn and "/start/" not in x):
         np.testing.assert_allclose(compiled[name], plain[name], atol=1e-4, err_msg=name)
+
+
+@pytest.mark.parametrize("agent", ["impala", "dqn"])
+def test_mirrored_trains_on_a_machine_with_one_device(agent):
+    warmup = {"warmup_frames": 64} if agent == "dqn" else {}
+    settings = {"agent": agent, "batch_size": 4, "evaluations_per_phase": 0, **warmup}
+    run(None, 256, level_name="CartPole-v1", strategy="mirrored", **settings)
+    assert weights()["optimizer/updates"] > 0

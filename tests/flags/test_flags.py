@@ -46,7 +46,8 @@ def test_flag_files_as_editors_save_them(encoding):
 
 @pytest.mark.parametrize("name", preset_names())
 def test_presets_are_valid(name):
-    assert "level_name" in settings(f"--flagfile={name}")
+    given = settings(f"--flagfile={name}")
+    assert given and Config(**given).given().keys() == given.keys()
 
 
 @pytest.mark.parametrize("name", FIELDS)
@@ -82,7 +83,7 @@ def test_every_flag_takes_or_names_an_odd_value(name):
         ("--level_name=tests.worlds:Unshareable", "Sequence"),
         (f"{CARTPOLE} --agent=td3", "impala, ppo, a2c, dqn"),
         (f"{CARTPOLE} --agent=dqn --entropy_cost=1", "would ignore --entropy_cost"),
-        (f"{CARTPOLE} --agent=dqn --strategy=mirrored", "one device"),
+        (f"{CARTPOLE} --agent=ppo --strategy=mirrored", "one device"),
         (f"{CARTPOLE} --agent=dqn --replay_capacity_frames=1e13", "PB"),
         (f"{CARTPOLE} --method=clear(replay_capacity_frames=1e14)", "_frames in --method"),
         (f"{CARTPOLE} --replay_capacity_frames=1e4", "It is for dqn, td3, sac"),
