@@ -83,7 +83,7 @@ def test_every_flag_takes_or_names_an_odd_value(name):
         ("--level_name=tests.worlds:Unshareable", "Sequence"),
         (f"{CARTPOLE} --agent=td3", "impala, ppo, a2c, dqn"),
         (f"{CARTPOLE} --agent=dqn --entropy_cost=1", "would ignore --entropy_cost"),
-        (f"{CARTPOLE} --agent=ppo --strategy=mirrored", "one device"),
+        (f"{CARTPOLE} --agent=ppo --strategy=mirrored", "is for impala, dqn, td3, sac"),
         (f"{CARTPOLE} --agent=dqn --replay_capacity_frames=1e13", "PB"),
         (f"{CARTPOLE} --method=clear(replay_capacity_frames=1e14)", "_frames in --method"),
         (f"{CARTPOLE} --replay_capacity_frames=1e4", "It is for dqn, td3, sac"),

@@ -1,4 +1,4 @@
-"""MiniGrid's crossings, each in one fixed layout and with three actions (Ben-Iwhiwhu et al. 2023)."""
+"""MiniGrid's crossings, with a fixed layout and three actions (Ben-Iwhiwhu et al. 2023)."""
 
 from typing import Any
 
