@@ -157,4 +157,4 @@ def test_mirrored_trains_on_a_machine_with_one_device(agent):
     warmup = {"warmup_frames": 64} if agent == "dqn" else {}
     settings = {"agent": agent, "batch_size": 4, "evaluations_per_phase": 0, **warmup}
     run(None, 256, level_name="CartPole-v1", strategy="mirrored", **settings)
-    assert rows("training")[-1]["updates"] > 0
+    assert rows("training")[-1]["gradient_norm"] > 0
