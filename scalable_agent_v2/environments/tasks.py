@@ -33,6 +33,7 @@ class EnvironmentOptions:
     shows_endings: bool = False  # An ending's last observation is a step, as a time limit's is.
     held_out: bool = False  # Test mode.
     drift_frames: int = 1
+    offset_seed: int = 0  # Of the shifted tasks' offsets.
     former_rules: bool = False
     info_keys: tuple[str, ...] = ()
     worker_bytes: float = math.inf  # Above these, a worker drops the environments that it kept.

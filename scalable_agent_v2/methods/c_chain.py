@@ -50,7 +50,8 @@ class C_Chain(Method):
     def after_update(self, statistics: Statistics, clock: Clock) -> Terms:
         self.running_means.assign_add((statistics["sums"] - self.running_means) / self.window)
         policy_loss, churn = tf.unstack(self.running_means.read_value())
-        wanted = self.relative_cost * tf.math.divide_no_nan(tf.abs(policy_loss), churn)
+        # A deterministic policy has no cross-entropy. The authors' 1e-8 keeps the weight finite.
+        wanted = self.relative_cost * tf.abs(policy_loss) / (churn + 1e-8)
         self.weight.assign(tf.where(5 * clock.updates < self.window, 1.0, tf.maximum(wanted, 1.0)))
         return {"churn_weight": self.weight}
 

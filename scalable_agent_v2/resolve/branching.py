@@ -5,6 +5,7 @@ from pathlib import Path
 from scalable_agent_v2.errors import ConfigError
 from scalable_agent_v2.plan import Origin
 from scalable_agent_v2.resolve.conflicts import NETWORK_SETTINGS
+from scalable_agent_v2.resolve.names import has_shifted_tasks
 from scalable_agent_v2.resolve.resuming import differences
 from scalable_agent_v2.settings.config import CLUSTER, FIELDS, GENERATIVE, TASKS, Config
 from scalable_agent_v2.settings.method_text import setting_in
@@ -40,6 +41,7 @@ def inherit(given: Config) -> tuple[Config, points.SavedPoint]:
         raise ConfigError(f"{parent.path} is being trained. Stop it, or name a kept --checkpoint.")
     fixed = [*NETWORK_SETTINGS.split(), *_of_group(TASKS), *_of_group(GENERATIVE)]
     fixed.append("evaluation_policy")  # The branch's log begins with its parent's evaluations.
+    fixed += ["seed"] * has_shifted_tasks(theirs)
     fixed += ["num_modules"] * bool(theirs.num_modules)
     fixed += ["muon_matrices"] * (theirs.optimizer == "muon")
     _refuse_changes(given, theirs, [*fixed, *_SHAPE_TRANSITIONS.split() * bool(theirs.replay)])

@@ -17,7 +17,13 @@ from scalable_agent_v2.environments.workers.handle import Worker
 from scalable_agent_v2.errors import ConfigError
 from scalable_agent_v2.resolve import resources
 from scalable_agent_v2.resolve.agents import agent_class
-from scalable_agent_v2.resolve.names import evaluated_tasks, task_numbers, task_of, trained_tasks
+from scalable_agent_v2.resolve.names import (
+    evaluated_tasks,
+    has_shifted_tasks,
+    task_numbers,
+    task_of,
+    trained_tasks,
+)
 from scalable_agent_v2.settings.config import Config
 
 _STEPS_FOR_UNITS = 512  # Of each task. They only have to show orders of magnitude.
@@ -53,6 +59,7 @@ def environment_options(config: Config) -> EnvironmentOptions:
         config.level_cache_path,
         shares_network=len(played | {*(config.shared_tasks or ())}) > 1,
         drift_frames=config.drift_frames or 1,
+        offset_seed=(config.seed or 0) * has_shifted_tasks(config),
         former_rules=bool(config.former_rules),
         info_keys=config.info_keys or (),
         worker_bytes=resources.worker_bytes(config, len(played)),

@@ -37,6 +37,12 @@ def trained_tasks(config: Config) -> list[str]:
     return list(dict.fromkeys((*config.tasks, *filter(None, [config.probe_task]))))
 
 
+def has_shifted_tasks(config: Config) -> bool:
+    """Whether the run's seed is a part of its tasks, since it draws their offsets."""
+    played = *trained_tasks(config), *evaluated_tasks(config)
+    return any(config.definitions.get(name, name).startswith("shifted/") for name in played)
+
+
 def with_held_out_tasks(config: Config) -> Config:
     if config.evaluation_tasks is not None:
         return config

@@ -93,6 +93,7 @@ PLASTICITY = Reproduction(
         "hidden_size": 256,
         "hidden_layers": 3,
         "activation": "leaky_relu",
+        "leaky_slope": 0.1,
         "head_scale": 0.66,  # As wide as PyTorch's first weights.
         "learning_rate": 0.001,
         "epsilon": 1e-8,
@@ -104,6 +105,8 @@ PLASTICITY = Reproduction(
         "baseline_cost": 1.0,
         "entropy_cost": 0.01,
         "reward_scale": 0.05,
+        "evaluation_episodes": 2,  # The table is of training returns.
+        "test_num_episodes": 2,
     },
     {
         f"{task} {name}": Cell(flags | {"tasks": suite}, figures[column])

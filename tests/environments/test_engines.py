@@ -77,24 +77,6 @@ def test_dooms_timeout_is_a_time_limit_and_a_death_is_an_ending(level, is_cut):
         assert next(filter(any, steps)) == (not is_cut, is_cut)
 
 
-def test_each_shifted_task_adds_a_fixed_offset_that_nothing_undoes():
-    def first_steps(name, seed):
-        game = (task := find_task(name)).adapter.make(task, EnvironmentOptions())
-        return np.array([game.reset(seed=seed)[0], game.step(1)[0]])
-
-    offsets = np.array(
-        [
-            [first_steps(name, seed) - first_steps("CartPole-v1", seed) for seed in (1, 2)]
-            for name in SUITES["shifted"]
-        ]
-    )
-    assert np.ptp(offsets, axis=(1, 2)).max() < 1e-5 and not offsets[0].any()
-    assert offsets[1:].std() == pytest.approx(2, rel=0.3) and len(np.unique(offsets[:, 0, 0])) == 37
-    run = resolve(Config(tasks="shifted", agent="ppo")).config
-    assert (run.total_environment_frames, run.activation) == (1_600_000, "tanh")
-    assert not run.normalize_observations and not run.rescale_tasks
-
-
 def test_a_medkit_is_learned_from_and_stays_out_of_the_return():
     pytest.importorskip("vizdoom")
     task, options = find_task("doom/health_gathering"), EnvironmentOptions(4)

@@ -138,6 +138,14 @@ def test_c_chain_holds_the_policy_of_one_update_earlier_with_a_weight_that_follo
     assert weight > 2
 
 
+def test_the_weight_of_c_chain_is_bounded_when_the_policy_has_become_deterministic():
+    learner, _, clock = fixed_learner(agent="ppo", method="c_chain(relative_cost=500,window=1)")
+    logged = learner.hooks.methods[0].after_update(
+        {"sums": tf.constant([0.02, 1e-37])}, clock._replace(updates=np.int64(9))
+    )
+    assert float(logged["churn_weight"].numpy()) == pytest.approx(500 * 0.02 / 1e-8)
+
+
 @pytest.mark.parametrize("settings", [{"agent": "dqn"}, {"tasks": [world("Aim")]}])
 def test_c_chain_refuses_a_policy_that_it_was_not_made_for(settings):
     learner, batch, clock = fixed_learner(method="c_chain", **settings)
