@@ -9,7 +9,7 @@ import numpy as np
 
 from scalable_agent_v2.lazy import tf
 from scalable_agent_v2.methods.protocol import Learner, Method, Statistics, setting
-from scalable_agent_v2.methods.units import renew_units, renewable_layers
+from scalable_agent_v2.methods.units import move_outputs_into_biases, renew_units, renewable_layers
 from scalable_agent_v2.structs import Batch, Clock, HiddenLayer, Predictions, Terms
 
 
@@ -56,17 +56,18 @@ class ContinualBackprop(Method):
         return {"replaced_units": self.replaced}
 
     def _replace(self, clock: Clock) -> None:
-        chosen, usual_outputs = {}, {}
+        chosen, lost_outputs = {}, {}
         for name, ages in self.ages.items():
             correction, count = 1 - self.decay**ages, tf.floor(self.due[name])  # As Adam's.
             utilities = tf.where(ages > self.maturity, self.utilities[name] / correction, np.inf)
             chosen[name] = tf.cast(tf.argsort(tf.argsort(utilities)), tf.float32) < count
-            usual_outputs[name] = self.mean_outputs[name] / correction
+            lost_outputs[name] = tf.where(chosen[name], self.mean_outputs[name] / correction, 0.0)
             for state in (ages, self.utilities[name], self.mean_outputs[name]):
                 state.assign(tf.where(chosen[name], 0.0, state))
             self.due[name].assign_sub(count)
             self.replaced.assign_add(count)
-        renew_units(self.learner, chosen, usual_outputs, clock.seed)
+        move_outputs_into_biases(self.learner, lost_outputs)
+        renew_units(self.learner, chosen, clock.seed)
 
 
 def _mean_outgoing_weight(layer: HiddenLayer) -> tf.Tensor:

@@ -1,7 +1,7 @@
 """Recycling dormant neurons (Sokar et al. 2023). Activity is that of one update's batch.
 
 The paper is on ReLUs, which die at 0. A tanh dies at -1 or 1, so we also recycle a unit that is
-stuck at one of those.
+stuck at one of those. Its constant output goes with it, which can free a saturated policy.
 """
 
 from __future__ import annotations
@@ -46,11 +46,10 @@ class Redo(Method):
         return (clock.updates + 1) % self.period == 0
 
     def _recycle(self, statistics: Statistics, clock: Clock) -> None:
-        dormant, stuck_at = {}, {}
+        dormant = {}
         for name, sums in statistics.items():
             activity, from_one, from_minus_one = tf.unstack(sums[1:] / sums[0])
             is_stuck = tf.minimum(from_one, from_minus_one) < self.threshold
-            stuck_at[name] = tf.where(is_stuck, (from_minus_one - from_one) / 2, 0.0)
             dormant[name] = is_stuck | (activity <= self.threshold * tf.reduce_mean(activity))
             self.recycled.assign_add(tf.reduce_sum(tf.cast(dormant[name], tf.float32)))
-        renew_units(self.learner, dormant, stuck_at, clock.seed)
+        renew_units(self.learner, dormant, clock.seed)

@@ -26,38 +26,33 @@ def bias_of(learner: Learner, kernel: tf.Variable) -> tf.Variable | None:
     return named.get(f"{layer}/bias", named.get(f"{layer}/b"))
 
 
-def renew_units(
-    learner: Learner,
-    chosen: Mapping[str, tf.Tensor],
-    usual_outputs: Mapping[str, tf.Tensor],
-    seed: tf.Tensor,
-) -> None:
-    """Gives the chosen units new incoming weights, and outgoing weights of zero.
+def move_outputs_into_biases(learner: Learner, outputs: Mapping[str, tf.Tensor]) -> None:
+    """Adds to each reader's bias what these [units] outputs of each layer would give it."""
+    layers = learner.hidden_layers()
+    for name, own in outputs.items():
+        for kernel, units in layers[name].readers:
+            if (bias := bias_of(learner, kernel)) is not None:
+                given = kernel * _by_input(own, units)
+                bias.assign_add(tf.reduce_sum(tf.reshape(given, [-1, bias.shape[-1]]), axis=0))
 
-    Both mappings have [units] for each layer. What a unit usually gave to its readers goes into
-    their biases.
-    """
+
+def renew_units(learner: Learner, chosen: Mapping[str, tf.Tensor], seed: tf.Tensor) -> None:
+    """Takes a [units] mask for each layer. Those get new incoming weights, and outgoing zeros."""
 
     def replace(weight: tf.Variable, where: tf.Tensor, new: tf.Tensor) -> None:
         weight.assign(tf.where(where, new, weight))
         learner.reset_optimizer([weight], where)
 
-    def by_input(by_unit: tf.Tensor, units: tf.Tensor) -> tf.Tensor:
-        return tf.gather(tf.pad(by_unit, [[1, 0]]), units + 1)[:, None]
-
-    layers = learner.hidden_layers()
-    readings = [
-        (kernel, by_input(chosen[name], units), by_input(usual_outputs[name], units))
-        for name in chosen
-        for kernel, units in layers[name].readers
-    ]
-    for kernel, is_chosen, outputs in readings:
-        if (bias := bias_of(learner, kernel)) is not None:
-            lost = kernel * tf.where(is_chosen, outputs, 0.0)
-            bias.assign_add(tf.reduce_sum(tf.reshape(lost, [-1, bias.shape[-1]]), axis=0))
     untrained = zip(learner.named_weights.items(), learner.random_weights(seed), strict=True)
     for (name, weight), new in untrained:
         for layer in (layer for layer in chosen if name.startswith(f"{layer}/")):
             replace(weight, chosen[layer], new)  # Its kernel, its bias, and its layer norm's.
-    for kernel, is_chosen, _ in readings:  # Last, or the next layer's new units would undo it.
-        replace(kernel, is_chosen, 0.0)
+    layers = learner.hidden_layers()
+    for name, own in chosen.items():  # Last, or the next layer's new units would undo it.
+        for kernel, units in layers[name].readers:
+            replace(kernel, _by_input(own, units), 0.0)
+
+
+def _by_input(by_unit: tf.Tensor, units: tf.Tensor) -> tf.Tensor:
+    """Returns [inputs, 1] for a reader's kernel. An input of another layer, unit -1, gets 0."""
+    return tf.gather(tf.pad(by_unit, [[1, 0]]), units + 1)[:, None]

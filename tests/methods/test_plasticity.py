@@ -91,10 +91,12 @@ def test_redo_renews_a_tanh_that_is_stuck_and_spares_one_that_switches():
     (redo,), layer = learner.hooks.methods, learner.view.hidden_layers()["encoder/vector_torso/0"]
     layer.bias.assign([-30, 30, 0, 0, 0, 0, 0, 0])
     layer.kernel.assign(layer.kernel * [1, 1, 1e4, 1, 1, 1, 1, 1])
-    before, kernel = learner.policy.predict(batch), layer.kernel.numpy()
+    kernel, reader = layer.kernel.numpy(), learner.view.hidden_layers()["encoder/vector_torso/1"]
+    bias = reader.bias.numpy()
     assert redo.after_update(redo.statistics(batch, None, clock), clock)["recycled_units"] == 2
     assert (layer.kernel.numpy() != kernel).all(axis=0).nonzero()[0].tolist() == [0, 1]
-    assert_allclose(learner.policy.predict(batch).policy, before.policy, atol=1e-5)
+    assert reader.kernel.numpy().any(axis=1).tolist() == [False] * 2 + [True] * 6
+    assert (reader.bias.numpy() == bias).all(), "It would keep a saturated policy as it is."
 
 
 def test_continual_backprop_replaces_the_mature_unit_that_contributes_least():
