@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from scalable_agent_v2.control_flow import when
 from scalable_agent_v2.lazy import tf
 
 
@@ -60,7 +61,7 @@ class PeriodicUpdate:
         if self._period == 1:
             self._update()
         else:
-            tf.cond(self.calls % self._period == 0, self._update, lambda: None)
+            when(self.calls % self._period == 0, self._update)
         self.calls.assign_add(1)
 
 

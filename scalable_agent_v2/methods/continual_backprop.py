@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from scalable_agent_v2.control_flow import when
 from scalable_agent_v2.lazy import tf
 from scalable_agent_v2.methods.protocol import Learner, Method, Statistics, setting
 from scalable_agent_v2.methods.units import move_outputs_into_biases, renew_units, renewable_layers
@@ -52,7 +53,7 @@ class ContinualBackprop(Method):
             num_mature = tf.reduce_sum(tf.cast(self.ages[name] > self.maturity, tf.float32))
             self.due[name].assign_add(self.replacement_rate * num_mature)
         is_due = tf.reduce_max([due.read_value() for due in self.due.values()]) >= 1
-        tf.cond(is_due, lambda: self._replace(clock), lambda: None)
+        when(is_due, lambda: self._replace(clock))
         return {"replaced_units": self.replaced}
 
     def _replace(self, clock: Clock) -> None:

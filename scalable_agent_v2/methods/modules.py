@@ -6,6 +6,7 @@ time. Here the first observations of episodes choose it.
 
 from __future__ import annotations
 
+from scalable_agent_v2.control_flow import when
 from scalable_agent_v2.lazy import tf
 from scalable_agent_v2.methods.protocol import Learner, Method, Statistics, setting
 from scalable_agent_v2.structs import Batch, Clock, Predictions, Terms
@@ -63,15 +64,15 @@ class Modules(Method):
     def after_update(self, statistics: Statistics, clock: Clock) -> Terms:
         store = self.learner.modules
         # PPO goes over the same unrolls again, and would teach this module the last one's policy.
-        tf.cond(clock.frames == self.switched_at, lambda: self._load(store.live), lambda: None)
+        when(clock.frames == self.switched_at, lambda: self._load(store.live))
         is_confirmed = self._own(statistics["votes"]) > tf.reduce_sum(statistics["votes"]) / 2
         self._add_starts(statistics, is_confirmed)
         for name, total in (("votes", self.votes), ("moments", self.moments)):
             total.assign(tf.where(is_confirmed, 0.0, total + statistics[name]))
         is_due = tf.reduce_max(self.votes) - self._own(self.votes) >= self.patience
-        tf.cond(is_due, lambda: self._switch(clock), lambda: None)
+        when(is_due, lambda: self._switch(clock))
         # Nothing is stored while votes are open, since the weights may be learning another task.
-        tf.cond(tf.reduce_sum(self.votes) == 0, self._store, lambda: None)
+        when(tf.reduce_sum(self.votes) == 0, self._store)
         return {"live_module": store.live + 1, "modules": store.num_used}
 
     def _own(self, votes: tf.Tensor) -> tf.Tensor:

@@ -7,6 +7,7 @@ phase. The paper meets each task once. Here a task that comes again trains only 
 
 from __future__ import annotations
 
+from scalable_agent_v2.control_flow import when
 from scalable_agent_v2.lazy import tf
 from scalable_agent_v2.methods.last_share import LastShare
 from scalable_agent_v2.methods.protocol import Learner, Method, Statistics, setting
@@ -47,7 +48,7 @@ class Packnet(Method):
 
     def after_update(self, statistics: Statistics, clock: Clock) -> None:
         is_due = self.retraining.begins(clock) & tf.gather(self._are_new(), clock.task)
-        tf.cond(is_due, lambda: self._prune(clock.task), lambda: None)
+        when(is_due, lambda: self._prune(clock.task))
 
     def end_phase(self, clock: Clock) -> None:
         self.retraining.reset()

@@ -7,6 +7,7 @@ evaluation at a phase's end shows the knowledge base. As in CORA, each phase's a
 
 from __future__ import annotations
 
+from scalable_agent_v2.control_flow import when
 from scalable_agent_v2.lazy import tf
 from scalable_agent_v2.methods.ewc import OBSERVED_UPDATES, Ewc
 from scalable_agent_v2.methods.last_share import LastShare
@@ -57,7 +58,7 @@ class ProgressAndCompress(Ewc):
 
     def after_update(self, statistics: Statistics, clock: Clock) -> None:
         super().after_update(statistics, clock)
-        tf.cond(self.compressing.begins(clock), self._swap_columns, lambda: None)
+        when(self.compressing.begins(clock), self._swap_columns)
 
     def end_phase(self, clock: Clock) -> None:
         super().end_phase(clock)

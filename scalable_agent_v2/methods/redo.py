@@ -6,6 +6,7 @@ stuck at one of those. Its constant output goes with it, which can free a satura
 
 from __future__ import annotations
 
+from scalable_agent_v2.control_flow import when
 from scalable_agent_v2.lazy import tf
 from scalable_agent_v2.methods.protocol import Learner, Method, Statistics, setting
 from scalable_agent_v2.methods.units import renew_units, renewable_layers
@@ -39,7 +40,7 @@ class Redo(Method):
         return dict(tf.cond(self._is_due(clock), observe, lambda: idle))
 
     def after_update(self, statistics: Statistics, clock: Clock) -> Terms:
-        tf.cond(self._is_due(clock), lambda: self._recycle(statistics, clock), lambda: None)
+        when(self._is_due(clock), lambda: self._recycle(statistics, clock))
         return {"recycled_units": self.recycled}
 
     def _is_due(self, clock: Clock) -> tf.Tensor:

@@ -7,6 +7,7 @@ With `share` and `period`, it shrinks the weights directly, as Ash and Adams do.
 
 from __future__ import annotations
 
+from scalable_agent_v2.control_flow import when
 from scalable_agent_v2.lazy import tf
 from scalable_agent_v2.methods.protocol import Learner, Method, Statistics, setting
 from scalable_agent_v2.structs import Clock, Terms
@@ -39,7 +40,7 @@ class ShrinkAndPerturb(Method):
             self._perturb(clock)
         else:
             is_due = (clock.updates + 1) % self.period == 0
-            tf.cond(is_due, lambda: self._perturb(clock), lambda: None)
+            when(is_due, lambda: self._perturb(clock))
 
     def _perturb(self, clock: Clock) -> None:
         weights, untrained = self.learner.weights, self.learner.random_weights(clock.seed)

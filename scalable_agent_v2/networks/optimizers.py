@@ -13,6 +13,7 @@ from typing import Any
 import tensorflow as tf
 
 from scalable_agent_v2.backend import devices
+from scalable_agent_v2.control_flow import when
 from scalable_agent_v2.settings.parts import LearnerSettings
 
 NOT_FINITE = "The gradient is not finite"
@@ -165,11 +166,9 @@ class Adam(Optimizer):
         if not self.reset_state:
             self._apply_evenly(gradients, rates, count)
             return
-        tf.cond(
-            self._is_uneven.read_value(),
-            lambda: self._apply_by_age(gradients, rates, count),
-            lambda: self._apply_evenly(gradients, rates, count),
-        )
+        is_uneven = self._is_uneven.read_value()  # Then the next line only moves the moments.
+        self._apply_evenly(gradients, [tf.where(is_uneven, 0.0, rate) for rate in rates], count)
+        when(is_uneven, lambda: self._step_by_age(rates, count))
 
     def _apply_evenly(self, gradients: Sequence[tf.Tensor], rates: Any, count: tf.Tensor) -> None:
         constants = {"beta1": self._beta1, "beta2": self.BETA2, "epsilon": self._epsilon}
@@ -179,8 +178,7 @@ class Adam(Optimizer):
             handles = {"var": variable.handle, "m": mean.handle, "v": mean_square.handle}
             tf.raw_ops.ResourceApplyAdam(lr=rate, grad=gradient, **handles, **constants)
 
-    def _apply_by_age(self, gradients: Sequence[tf.Tensor], rates: Any, count: tf.Tensor) -> None:
-        self._apply_evenly(gradients, [0.0] * len(rates), count)  # It only moves the moments.
+    def _step_by_age(self, rates: Any, count: tf.Tensor) -> None:
         slots = self.variables, self._means, self._mean_squares, self._reset_at, rates
         for variable, mean, mean_square, reset_at, rate in zip(*slots, strict=True):
             age = tf.maximum(count - reset_at, 1.0)

@@ -72,17 +72,28 @@ CONTINUAL_WORLD = Reproduction(
     },
 )
 
-# Each row's flags, and its published figures on CartPole and on Acrobot.
-_AGAINST_LOSS_OF_PLASTICITY: dict[str, tuple[Flags, float | None, float | None]] = {
-    "none": ({"method": "none"}, 62, -373),
-    "reset": ({"method": "reset"}, 300, -126),
-    "weight_clipping": ({"method": "weight_clipping(kappa=1)"}, 154, -119),
-    "l2_init": ({"method": "l2_init"}, 266, -134),
-    "c_chain": ({"method": "c_chain(relative_cost=10000)"}, 160, -119),
-    "layer_norm": ({"method": "none", "layer_norm": True}, None, None),
-    **{
-        x: ({"method": x}, None, None) for x in ("redo", "shrink_and_perturb", "continual_backprop")
-    },
+# The paper's rows, and then ours. We chose the settings in brackets on seed 1, but for C-CHAIN's on
+# CartPole, which is the default of the authors' code.
+_ON_CARTPOLE_AND_ACROBOT: dict[str, tuple[Cell, Cell]] = {
+    "none": (Cell({"method": "none"}, 62), Cell({"method": "none"}, -373)),
+    "reset": (Cell({"method": "reset"}, 300), Cell({"method": "reset"}, -126)),
+    "weight_clipping": (
+        Cell({"method": "weight_clipping(kappa=0.5)"}, 154),
+        Cell({"method": "weight_clipping(kappa=0.5)"}, -119),
+    ),
+    "l2_init": (
+        Cell({"method": "l2_init(cost=0.001)"}, 266),
+        Cell({"method": "l2_init(cost=0.01)"}, -134),
+    ),
+    "c_chain": (
+        Cell({"method": "c_chain(relative_cost=10000)"}, 160),
+        Cell({"method": "c_chain(relative_cost=100000)"}, -119),
+    ),
+    "layer_norm": (Cell({"method": "none", "layer_norm": True}),) * 2,
+    "redo": (Cell({"method": "redo"}),) * 2,
+    # The default's noise, added once an epoch. In each update it would treble the run's time.
+    "shrink_and_perturb": (Cell({"method": "shrink_and_perturb(period=25,noise=0.015)"}),) * 2,
+    "continual_backprop": (Cell({"method": "continual_backprop"}),) * 2,
 }
 PLASTICITY = Reproduction(
     "Tang et al. (2025), Table 1",
@@ -109,10 +120,10 @@ PLASTICITY = Reproduction(
         "test_num_episodes": 2,
     },
     {
-        f"{task} {name}": Cell(flags | {"tasks": suite}, figures[column])
+        f"{task} {name}": Cell(row[column].flags | {"tasks": suite}, row[column].published)
         for column, (task, suite) in enumerate(
             [("CartPole", "shifted"), ("Acrobot", "shifted_acrobot")]
         )
-        for name, (flags, *figures) in _AGAINST_LOSS_OF_PLASTICITY.items()
+        for name, row in _ON_CARTPOLE_AND_ACROBOT.items()
     },
 )

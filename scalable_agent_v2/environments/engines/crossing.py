@@ -38,8 +38,8 @@ class _FixedCrossing(CrossingEnv):
         return super().reset(seed=self._layout)
 
     def step(self, action: Any) -> Any:
-        view, reward, terminated, truncated, _ = super().step(action)
-        return view, reward, terminated, truncated, {"success": float(reward) > 0}
+        result: tuple[Any, ...] = super().step(action)
+        return *result[:4], {"success": result[1] > 0}
 
     def gen_obs(self) -> np.ndarray:
         """Nothing but the agent moves, so each view is worked out once. That is most of a step."""
