@@ -72,8 +72,7 @@ CONTINUAL_WORLD = Reproduction(
     },
 )
 
-# The paper's rows, and then ours. We chose the settings in brackets on seed 1, but for C-CHAIN's on
-# CartPole, which is the default of the authors' code.
+# The paper's rows, and then ours. docs/reproductions.md says how the settings were chosen.
 _ON_CARTPOLE_AND_ACROBOT: dict[str, tuple[Cell, Cell]] = {
     "none": (Cell({"method": "none"}, 62), Cell({"method": "none"}, -373)),
     "reset": (Cell({"method": "reset"}, 300), Cell({"method": "reset"}, -126)),

@@ -131,8 +131,8 @@ def test_sac_learns_resumes_and_is_exported():
 def test_each_phase_restarts_the_buffer_the_optimizer_and_the_random_actions(replay):
     settings = {"frames_per_task": 320, "warmup_frames": 64, "random_frames": 160, "replay": replay}
     settings |= {"restart_each_phase": True, "batch_size": 8, "evaluations_per_phase": 0}
-    # A policy that hardly explores, so that its actions stand out from uniform ones.
-    settings |= {"initial_temperature": 1e-6, "learning_rate": 0.03}
+    # The policy stays at the bounds. One that had learned to aim would act uniformly too.
+    settings |= {"head_scale": 100, "learning_rate": 0}
     run(None, 640, tasks=AIMS, **PROTOCOL, **settings)
     saved = weights()
     buffer = np.load(io.BytesIO(saved["replay/npz"]))

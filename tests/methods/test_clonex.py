@@ -73,6 +73,7 @@ def test_its_own_head_plays_later_on_a_known_task_and_on_the_first(is_earlier, p
     assert heads_of_episodes(np.ones((3, 3)), phase) == [[2]] * 4
 
 
+@pytest.mark.slow
 def test_under_sac_the_old_head_takes_the_place_of_the_random_actions():
     settings = {"agent": "sac", "restart_each_phase": True, "frames_per_task": 1600}
     settings |= {"warmup_frames": 160, "random_frames": 320, "learning_rate": 0.005}

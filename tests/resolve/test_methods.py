@@ -205,4 +205,4 @@ def test_help_shows_each_method_with_its_settings_and_the_defaults():
     text = " ".join(help_text().split())
     assert all(f" {name} " in text for name in BUILT_IN)
     assert "Told: boundaries. cost=10.0" in text and "teacher_tau=0.005" in text
-    assert "Default: adam; rmsprop for dmlab; muon for impala minatar, impala procgen." in text
+    assert "Default: adam; rmsprop for dmlab; muon for impala minatar, impala crossing," in text
