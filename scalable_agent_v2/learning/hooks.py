@@ -134,6 +134,17 @@ class Hooks:
         for group, number in soundness.items():
             tf.debugging.check_numerics(number, f"{group}: {_LEFT_NAN}")
 
+    def updates_after_phase(self, updates: int) -> int:
+        """Returns the most that any method asks for."""
+        most = 0
+        for method in self.having("updates_after_phase"):
+            with self._calling(method, "updates_after_phase"):
+                own = method.updates_after_phase(updates)
+                if not isinstance(own, int | np.integer) or own < 0:
+                    raise _Wrong(f"it returns {own!r}. Return a whole number from 0 up.")
+            most = max(most, int(own))
+        return most
+
     def end_phase(self, clock: Clock) -> None:
         self._announce("end_phase", clock)
 

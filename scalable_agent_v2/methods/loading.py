@@ -171,7 +171,7 @@ def _refuse_idle_hooks(method: Method) -> None:
         raise _refusal(kind, f"told is {method.told!r}; choose from {', '.join(TOLD)}.")
     if method.task_aware not in (None, "heads", "masks"):
         raise _refusal(kind, f"task_aware is {method.task_aware!r}; choose heads or masks.")
-    for hook in ("end_phase", "begin_phase"):
+    for hook in ("updates_after_phase", "end_phase", "begin_phase"):
         if has_hook(method, hook) and method.told == "nothing":
             raise _refusal(kind, f'{hook} runs only if the class declares `told = "boundaries"`.')
     has_past = isinstance(method, Replay) and method.past_batch_size > 0

@@ -1,8 +1,10 @@
 """PackNet (Mallya and Lazebnik 2018), with a head for each task.
 
 As in Continual World, it packs the policy alone, and leaves every task an equal share of each
-matrix. There, retraining is further updates on stored data; here it takes the end of the task's own
-phase. The paper meets each task once. Here a task that comes again trains only its heads.
+matrix, and retrains on the buffer once the task has been played. IMPALA, A2C and PPO have no buffer,
+so they retrain in the end of the task's own phase.
+
+The paper meets each task once. Here a task that comes again trains only its heads.
 """
 
 from __future__ import annotations
@@ -21,7 +23,7 @@ class Packnet(Method):
     """
 
     told, task_aware = "task", "masks"
-    retraining_share: float = setting(0.25, "Of a phase, after the pruning.", low=0, high=1)
+    retraining_share: float = setting(0.25, "Of a phase's updates, after pruning.", low=0, high=1)
 
     def build(self, learner: Learner) -> None:
         self.learner, self.retraining = learner, LastShare(self.retraining_share)
@@ -49,6 +51,11 @@ class Packnet(Method):
     def after_update(self, statistics: Statistics, clock: Clock) -> None:
         is_due = self.retraining.begins(clock) & tf.gather(self._are_new(), clock.task)
         when(is_due, lambda: self._prune(clock.task))
+
+    def updates_after_phase(self, updates: int) -> int:
+        """They make up the retraining's share of all updates, or at most a half."""
+        share = min(self.retraining_share, 0.5)
+        return round(updates * share / (1 - share))
 
     def end_phase(self, clock: Clock) -> None:
         self.retraining.reset()

@@ -109,7 +109,7 @@ class Method:
     A run makes an instance of its own from the class and the settings.
     """
 
-    # What it knows of the schedule. With "boundaries" it gets `end_phase`, `begin_phase`
+    # What it knows of the schedule. With "boundaries" it gets the hooks for phases
     # and `clock.updates_left`, and with "task" also `clock.task`. Otherwise those are None.
     told: ClassVar[Literal["nothing", "boundaries", "task"]] = "nothing"
     task_aware: ClassVar[Literal["heads", "masks"] | None] = None  # The network that it needs.
@@ -193,6 +193,14 @@ class Method:
     def after_update(self, statistics: Statistics, clock: Clock) -> Terms | None:
         """May assign to its variables and to the learner's weights. Returns scalars to log."""
         return None
+
+    def updates_after_phase(self, updates: int) -> int:
+        """Returns how many further updates DQN, TD3 and SAC make after a phase of so many.
+
+        They are on the buffer alone, before the phase's last evaluation, and `clock.updates_left`
+        counts them. The other agents have no buffer, and make none.
+        """
+        return 0
 
     def end_phase(self, clock: Clock) -> None:
         """Runs eagerly before the next phase's first update, if it is told the boundaries."""

@@ -40,6 +40,7 @@ class OffPolicyTrainer(RoundTrainer):
         assert isinstance(agent := plan.agent, OffPolicyAgent)
         self._agent, self._cutter = agent, TransitionCutter(agent.n_step, agent.discounting)
         self.buffer = self._empty_buffer()
+        self._further_updates = self._updates_after_phases()
         if agent.starts_anew_in_each_phase:
             self._phase_start = tf.Variable(0, dtype=tf.int64, trainable=False)
             self.state["restart"] = {"phase_start": self._phase_start}
@@ -85,7 +86,7 @@ class OffPolicyTrainer(RoundTrainer):
             self._restart_if_phase_is_new(frame)
         self._store(played, clock, random)
         # The clock has counted the phase's rounds. Methods count its updates.
-        later = int((clock.updates_left - 1) * self._round_size * self._agent.updates_per_step)
+        later = self._updates_by(frame + int(clock.updates_left) * played.frames) - end
         for update in range(first, end if len(self.buffer) else 0, self._most_updates):
             own = self.plan.clock_at(update, frame, 1)
             own = own._replace(updates_left=np.int64(later + end - update))
@@ -164,7 +165,20 @@ class OffPolicyTrainer(RoundTrainer):
             metrics["td_error"] = np.abs(errors).mean()
         return metrics
 
+    def _updates_after_phases(self) -> dict[int, int]:
+        """Returns those that methods ask for, by the frame at which their phase ends."""
+        hooks, schedule, further = self.learner.hooks, self.plan.schedule, {}
+        for phase in schedule.phases if hooks.having("updates_after_phase") else ():
+            end = schedule.phase_at(phase.start).end  # The run may end before its last phase does.
+            in_play = self._updates_in_play(end) - self._updates_in_play(phase.start)
+            further[end] = hooks.updates_after_phase(in_play)
+        return further
+
     def _updates_by(self, frame: int) -> int:
+        further = sum(count for end, count in self._further_updates.items() if end <= frame)
+        return self._updates_in_play(frame) + further
+
+    def _updates_in_play(self, frame: int) -> int:
         starts, warmup = [0], self._agent.warmup_frames
         if self._agent.starts_anew_in_each_phase:
             starts = [phase.start for phase in self.plan.schedule.phases if phase.start < frame]

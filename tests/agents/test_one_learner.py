@@ -18,6 +18,7 @@ from scalable_agent_v2.methods import L2Init
 from scalable_agent_v2.methods.loading import BUILT_IN
 from scalable_agent_v2.resolve.plans import resolve
 from scalable_agent_v2.settings.config import AGENTS
+from scalable_agent_v2.training.rounds import RoundTrainer
 from tests.helpers import PAIR, ROOT, final_return, rows, run, weights, world
 from tests.methods.test_ewc import flat
 from tests.pinned import fixed_batch, fixed_learner
@@ -93,7 +94,7 @@ def test_l2_inits_default_does_not_ruin_cartpole(agent):
 
 @pytest.mark.parametrize(
     "agent, method",
-    [("dqn", "packnet"), pytest.param("td3", "clear,ewc", marks=slow)]
+    [("dqn", "ewc"), pytest.param("td3", "clear,ewc", marks=slow)]
     + [
         pytest.param(agent, name, marks=slow)
         for agent in ("dqn", "td3", "sac")
@@ -111,6 +112,28 @@ def test_an_off_policy_agent_takes_a_method(agent, method):
         assert last["ewc_loss"] > 0
     if "packnet" in method:
         assert saved["policy/task_masks/horizons"].tolist() == [0, 1]
+
+
+def test_packnet_plays_a_whole_phase_and_then_retrains_on_the_buffer(monkeypatch):
+    calls, learn = [], RoundTrainer.learn
+
+    def watched(trainer, data, count, rate, clock, random):
+        metrics = learn(trainer, data, count, rate, clock, random)
+        has_pruned = bool(trainer.learner.hooks.methods[0].has_pruned)
+        calls.append((int(clock.task), int(clock.updates_left), count, has_pruned))
+        return metrics
+
+    monkeypatch.setattr(RoundTrainer, "learn", watched)
+    settings = {"agent": "dqn", "warmup_frames": 0, "batch_size": 8, "frames_per_task": 96}
+    settings |= {"environments_per_actor": 1, "unroll_length": 8, "updates_per_step": 1}
+    settings |= {"hidden_size": 8, "evaluations_per_phase": 0}
+    run(None, 192, tasks=PAIR, method="packnet(retraining_share=0.25)", **settings)
+    for task in (0, 1):
+        own = [call[1:] for call in calls if call[0] == task]
+        # 96 updates beside the play, and 32 more, which are a quarter of all.
+        assert own[0][0] == sum(count for _, count, _ in own) == 128 and own[-1][0] == own[-1][1]
+        assert all(has_pruned == (left - count <= 32) for left, count, has_pruned in own)
+    assert weights()["policy/task_masks/horizons"].tolist() == [0, 1]
 
 
 @slow

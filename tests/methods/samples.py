@@ -167,6 +167,13 @@ class NotTold(Method):  # here
         pass
 
 
+class HalfAnUpdate(Method):
+    told = "boundaries"
+
+    def updates_after_phase(self, updates):  # here
+        return 0.5
+
+
 class Idle(Method):  # here
     cost: float = 1.0
 

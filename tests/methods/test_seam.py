@@ -131,6 +131,11 @@ def test_a_fault_that_tracing_finds_is_named_before_anything_is_written(name, ca
     assert not contents(Path("run"))
 
 
+def test_further_updates_must_be_a_whole_number():
+    with pytest.raises(ConfigError, match=f"{place_of('HalfAnUpdate')}: .*a whole number"):
+        run(None, 640, method=own("HalfAnUpdate"), **TINY | {"agent": "dqn"})
+
+
 @pytest.mark.parametrize(
     "name, cause, agent",
     [
