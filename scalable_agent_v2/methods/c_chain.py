@@ -19,7 +19,7 @@ class C_Chain(Method):
     """Adds the cross-entropy to the policy of one update earlier, with a weight that adapts."""
 
     relative_cost: float = setting(
-        1000.0, "The size of that term over the size of the policy's loss.", low=0, high=1e9
+        100.0, "The size of that term over the size of the policy's loss.", low=0, high=1e9
     )
     window: int = setting(
         6250, "Updates that the running means span. For the first fifth, the weight is 1.", low=1

@@ -1,8 +1,8 @@
 """PackNet (Mallya and Lazebnik 2018), with a head for each task.
 
 As in Continual World, it packs the policy alone, and leaves every task an equal share of each
-matrix, and retrains on the buffer once the task has been played. IMPALA, A2C and PPO have no buffer,
-so they retrain in the end of the task's own phase.
+matrix, and retrains on the buffer once the task has been played. IMPALA, A2C and PPO have no
+buffer, so they retrain in the end of the task's own phase.
 
 The paper meets each task once. Here a task that comes again trains only its heads.
 """

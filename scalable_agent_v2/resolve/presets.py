@@ -27,7 +27,10 @@ def defaults_for(agent: type[Agent], **facts: Collection[str | None]) -> dict[st
         x for name in (*_OF_ALL_AGENTS, *agent.presets) for x in read(name)
     ):
         if all({*allowed} & {*facts.get(name, ())} for name, allowed in conditions.items()):
-            values |= defaults
+            of_methods = [
+                x["method_settings"] for x in (values, defaults) if "method_settings" in x
+            ]
+            values |= defaults | ({"method_settings": ",".join(of_methods)} if of_methods else {})
     return values
 
 

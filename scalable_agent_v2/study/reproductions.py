@@ -94,6 +94,7 @@ _ON_CARTPOLE_AND_ACROBOT: dict[str, tuple[Cell, Cell]] = {
     "shrink_and_perturb": (Cell({"method": "shrink_and_perturb(period=25,noise=0.015)"}),) * 2,
     "continual_backprop": (Cell({"method": "continual_backprop"}),) * 2,
 }
+_PYTORCH_RESET = "scalable_agent_v2.study.pytorch_reset:PytorchReset"
 PLASTICITY = Reproduction(
     "Tang et al. (2025), Table 1",
     "training_return",
@@ -124,5 +125,10 @@ PLASTICITY = Reproduction(
             [("CartPole", "shifted"), ("Acrobot", "shifted_acrobot")]
         )
         for name, row in _ON_CARTPOLE_AND_ACROBOT.items()
+    }
+    | {
+        "Acrobot reset_as_pytorch": Cell(
+            {"method": _PYTORCH_RESET, "tasks": "shifted_acrobot"}, -126
+        )
     },
 )

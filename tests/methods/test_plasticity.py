@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import special
+from scipy import special, stats
 
 from scalable_agent_v2 import Config
 from scalable_agent_v2.errors import MethodError
@@ -58,6 +58,17 @@ def test_a_reset_renews_its_layers_and_their_optimizer_and_no_others(layers):
         assert learner.state["optimizer"][f"mean/{name}"].numpy().any() != is_reset
     assert np.abs(learner.policy.predict(batch).policy).max() < 0.2
     assert learner.state["optimizer"]["count"] == (layers == "heads")
+
+
+def test_pytorchs_first_weights_are_uniform_within_each_layers_bound():
+    method = "scalable_agent_v2.study.pytorch_reset:PytorchReset"
+    learner, _, clock = fixed_learner(agent="ppo", method=method, hidden_size=256)
+    learner.hooks.end_phase(clock)
+    named = learner.policy.named_weights
+    for name in (x for x in named if x.endswith("/kernel")):
+        fan_in, bias = named[name].shape[0], named[name.replace("/kernel", "/bias")]
+        scaled = flat([named[name], bias]) * fan_in**0.5
+        assert stats.kstest(scaled, stats.uniform(-1, 2).cdf).pvalue > 1e-3 and np.all(bias != 0)
 
 
 @pytest.mark.parametrize(

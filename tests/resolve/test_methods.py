@@ -57,6 +57,12 @@ def test_a_method_is_stored_whole_and_reads_back_as_itself(typed, stored):
     assert chosen(f"--method={typed}") == stored == chosen(f"--method={stored}")
 
 
+def test_an_agents_defaults_for_methods_add_up_and_a_given_setting_wins():
+    dqn = "--agent=dqn", "--tasks=Acrobot-v1,CartPole-v1"
+    text = resolved(*dqn, "--method=ewc,weight_clipping,si(cost=5)").method
+    assert text == "ewc(cost=0.1,decay=1.0),weight_clipping(kappa=10.0),si(cost=5.0,damping=0.1)"
+
+
 def test_instances_and_names_mix():
     config = Config(method=[Clear(replay_ratio=0.25), "teacher", Ewc])
     assert method_names(config.method) == "clear,teacher,ewc"
