@@ -47,22 +47,26 @@ def _replay_bytes(run: Run) -> float:
     return float(in_memory + run.folder.replay_bytes())
 
 
-def method_table(collection: Collection, score: str, scores: Mapping[str, str]) -> list[list[str]]:
-    """Puts each condition's score, whose title is `score`, beside what it cost."""
-    table = methods_and_costs(collection)
-    table.insert(3, "score", [scores.get(name, "-") for name in table["condition"]])
-    for key, (_, unit, style) in _COSTS.items():
-        table[key] = ["-" if pd.isna(x) else format(x / unit, style) for x in table[key]]
-    header = [
-        "condition",
-        "method",
-        "is told",
-        score,
-        *(title for title, _, _ in _COSTS.values()),
-        "plays",
-        "results",
-    ]
-    return [header, *table.to_numpy().tolist()]
+def standings(collection: Collection, score: str, scores: Mapping[str, str]) -> list[list[str]]:
+    """Puts each condition's score, whose title is `score`, beside what it cost.
+
+    The rows are in the order of `scores`, and conditions that have none come last.
+    """
+    table = methods_and_costs(collection).set_index("condition")
+    rows = [["condition", "is told", score, *(x for x, _, _ in _COSTS.values()), "results"]]
+    for name in dict.fromkeys([*scores, *table.index]):
+        own = table.loc[name]
+        costs = [
+            "-" if pd.isna(own[key]) else format(own[key] / unit, style)
+            for key, (_, unit, style) in _COSTS.items()
+        ]
+        rows.append([name, own["told"], scores.get(name, "-"), *costs, own["results"]])
+    return rows
+
+
+def method_table(collection: Collection) -> list[list[str]]:
+    settings = {x.condition: (x.config.method, x.config.evaluation_policy) for x in collection.runs}
+    return [["condition", "method", "plays"], *([name, *own] for name, own in settings.items())]
 
 
 def difference_table(collection: Collection) -> list[list[str]]:

@@ -19,6 +19,7 @@ from scalable_agent_v2.storage.folder import RunFolder
 
 _NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
 _MAX_ROWS_PRINTED = 60
+_STANDINGS = "Scores and costs"
 _BY_TASK, _AVERAGES = "Each task", "Averages over the trained tasks"
 _log = logging.getLogger(__name__)
 
@@ -31,12 +32,13 @@ def write(collection: Collection, folder: Path, *, page_only: bool, aloud: bool)
         texts |= _result_rows(collection, folder)
     pictures, figure_files = _pictures(results, () if page_only else ("pdf", "png"))
     measured = {
+        _STANDINGS: conditions.standings(collection, *tables.scores(results)),
         _AVERAGES: tables.averages(results) if len(collection.tasks) > 1 else [],
         _BY_TASK: tables.by_task(results),
         "One condition against another": tables.comparisons(results),
     }
     about = {
-        "Methods": conditions.method_table(collection, *tables.scores(results)),
+        "Methods": conditions.method_table(collection),
         "Other settings in which the conditions differ": conditions.difference_table(collection),
         "The sweep, on tuning seeds that no other table counts": tables.tuning(results),
     }
@@ -57,7 +59,8 @@ def write(collection: Collection, folder: Path, *, page_only: bool, aloud: bool)
     if (path := write_files(folder, files) / PAGE).parent != folder:
         _log.warning("%s has files of yours with a report's names, so they are left alone.", folder)
     if aloud:  # A cluster's terminal has no browser.
-        for title, cells in (about | measured).items():
+        # The standings come last, so that they are still on the screen.
+        for title, cells in sorted((about | measured).items(), key=lambda x: x[0] == _STANDINGS):
             print(f"\n{title}:\n{_as_text(cells)}")
         print("", finding, *notes, f"Report: {path}", sep="\n")
     return path

@@ -45,14 +45,15 @@ def averages(results: Results) -> Cells:
 
 
 def scores(results: Results) -> tuple[str, dict[str, str]]:
-    """Returns the title of the one number that sums a condition up, and that of each condition."""
+    """Returns the title of the one number that sums a condition up, and each one's, best first."""
     if len(results.collection.tasks) == 1:
         finals = {x.condition: x.estimates["final_return"][:3] for x in results.by_task}
         name = "final_return"
     else:
         name = "performance"
         finals = {x: own[name].mean for x, own in results.averages.items() if name in own}
-    cells = {x: _marked(results, x, _interval(name, *own)) for x, own in finals.items()}
+    ranked = sorted(finals, key=lambda condition: -finals[condition][0])
+    cells = {x: _marked(results, x, _interval(name, *finals[x])) for x in ranked}
     return name.replace("_", " "), cells
 
 

@@ -108,12 +108,10 @@ def test_the_average_shows_the_boundaries_and_a_score_stands_beside_its_costs(tm
     results = Results(collect(folder))
     (axes,) = next(figures.drawings(results)).figure.axes
     assert [x[0] for x in (line.get_xdata() for line in axes.lines) if x[0] == x[-1]] == [100, 200]
-    header, row = conditions.method_table(results.collection, *tables.scores(results))
+    header, row = conditions.standings(results.collection, *tables.scores(results))
     cells = dict(zip(header, row, strict=True))
-    assert (cells["performance"], cells["MB of replay"]) == (
-        "1.00",
-        "0.3",
-    ) and "parameters" in cells
+    assert (cells["performance"], cells["MB of replay"]) == ("1.00", "0.3")
+    assert "parameters" in cells
 
 
 def test_an_evaluation_before_the_end_is_marked_with_its_frame(tmp_path):

@@ -10,10 +10,11 @@ import pytest
 from flags.main import exit_status
 from scalable_agent_v2 import Config, load_results
 from scalable_agent_v2.errors import ConfigError
-from scalable_agent_v2.report import canvas, figures, write_report
+from scalable_agent_v2.report import canvas, figures, words, write_report
 from scalable_agent_v2.report.collect import Collection, Run, collect
 from scalable_agent_v2.report.results import Results
 from scalable_agent_v2.resolve import inspection
+from scalable_agent_v2.resolve.plans import resolve
 from scalable_agent_v2.storage.result_rows import find_rows
 from scalable_agent_v2.study import league
 from scalable_agent_v2.study.builtin import LEAGUE_ROWS, STUDIES
@@ -99,6 +100,7 @@ def test_a_users_method_is_drawn_and_compared_with_all_even_if_it_comes_last():
     runs = [RunHere(last, x.folder, x.config) if x.condition == last else x for x in stored.runs]
     results = Results(Collection("league", runs))
     assert {x.condition for x in results.comparisons if x.other == last} == {*better}
+    assert f"{last} has place 17 of 17." in words.finding(results)
     (legend,) = next(figures.drawings(results)).figure.legends
     assert legend.get_texts()[0].get_text() == results.collection.labels[last]
 
@@ -108,6 +110,16 @@ def test_a_users_method_can_be_swept_as_ours_were():
     design = design_of(STUDIES["league"], given, 1)
     design = league.with_stored_rows(design, LEAGUE_ROWS, given.method)
     assert {name: len(trials) for name, trials in design.sweeps.items()} == {given.method: 3}
+
+
+def test_a_penalty_that_is_given_by_its_name_alone_has_the_leagues_cost():
+    names = "l2", "ewc", "ewc_per_task", "mas", "si", "progress_and_compress", "clonex"
+    stored = collect(LEAGUE_ROWS).methods
+    with inspection.remembering():
+        for name in names:
+            assert (
+                resolve(Config(level_name="sequential", method=name)).config.method == stored[name]
+            )
 
 
 def test_the_shipped_rows_are_never_used_for_other_settings():
