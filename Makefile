@@ -31,9 +31,10 @@ lint: .venv/installed-for-tests
 docs: .venv/installed-for-tests
 	$(BIN)/mkdocs build --strict
 
-# Rewrites docs/reference/ from the code.
+# Rewrites docs/reference/ from the code, and the league's tables from its stored rows.
 reference: .venv/installed-for-tests
 	$(BIN)/python -m docs.tools.reference
+	$(BIN)/python -m docs.tools.league
 
 .venv/installed: pyproject.toml setup.py constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "This needs Python 3.11 or newer: make PYTHON=python3.12")'

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from docs.tools import reference
+from docs.tools import league, reference
 from flags.main import exit_status
 from tests.helpers import ROOT
 
@@ -51,8 +51,9 @@ def test_the_readme_lists_each_page_and_each_figure_is_shown():
     assert {file for page in PAGES for file, _ in links(page)} >= {*ROOT.glob("docs/figures/*")}
 
 
-def test_the_reference_is_what_the_code_says():
-    for path, text in reference.pages().items():
+@pytest.mark.parametrize("tool", [reference, league], ids=["reference", "league"])
+def test_what_is_generated_is_what_the_code_and_the_stored_rows_say(tool):
+    for path, text in tool.pages().items():
         assert path.read_text() == text, "Run `make reference`."
 
 

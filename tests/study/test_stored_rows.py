@@ -105,6 +105,16 @@ def test_a_users_method_is_drawn_and_compared_with_all_even_if_it_comes_last():
     assert legend.get_texts()[0].get_text() == results.collection.labels[last]
 
 
+def test_the_league_is_whole_and_its_standings_are_printed_last_with_the_best_first(capsys):
+    jobs = league_jobs(seeds=5)
+    assert len({job.condition for job in jobs}) == 17 and all(job.stored for job in jobs)
+    assert exit_status(["--study=league", "--seeds=5", "--conditions=none,clear,separate"]) == 0
+    *_, standings, _ = capsys.readouterr().out.split("\n\n")
+    title, _, _, *rows = standings.splitlines()
+    assert title == "Scores and costs:"
+    assert [row.split()[0] for row in rows] == ["separate", "clear", "none"]
+
+
 def test_a_users_method_can_be_swept_as_ours_were():
     given = Config(method=f"{OWN}(cost=[0.1, 1, 10])")
     design = design_of(STUDIES["league"], given, 1)
