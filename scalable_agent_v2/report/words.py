@@ -29,11 +29,10 @@ def finding(results: Results) -> str:
     means = (f"{x} {results.averages[x]['performance'].mean.value:z.2f}" for x in results.ranking)
     text = f"{returns}, from 0 (untrained) to 1 (the best peak), over all tasks: "
     text += f"{_listed(means, ', ')}."
-    for name in results.collection.beside_stored[:_MAX_LISTED]:
+    for name in results.collection.beside_stored[:_MAX_LISTED]:  # The list may stop before them.
         if name in results.ranking:
-            text += (
-                f" {name} has place {results.ranking.index(name) + 1} of {len(results.ranking)}."
-            )
+            place = results.ranking.index(name) + 1
+            text += f" {name} has place {place} of {len(results.ranking)}."
     if shares := results.shares_of_simultaneous:
         listed = _listed((f"{name} {share:.0%}" for name, share in shares.items()), ", ")
         text += f" Cumulative return as a share of simultaneous training's: {listed}."
