@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from tabulate import tabulate
+
 from scalable_agent_v2.report import conditions, numbers
 from scalable_agent_v2.report.collect import SEPARATE, collect
 from scalable_agent_v2.report.results import Results
@@ -57,16 +59,15 @@ def _cells(results: Results) -> Iterator[tuple[str, dict[str, str]]]:
         yield name, cells
 
 
-def _table(corner: str, rows: dict[str, dict[str, str]], columns: list[str]) -> list[str]:
-    body = ([name, *(cells.get(x, "") for x in columns)] for name, cells in rows.items())
-    header, *lines = (f"| {' | '.join(row)} |" for row in [[corner, *columns], *body])
-    return [header, "|---" * (len(columns) + 1) + "|", *lines]
+def _table(corner: str, rows: dict[str, dict[str, str]], columns: list[str]) -> str:
+    body = [[name, *(cells.get(x, "") for x in columns)] for name, cells in rows.items()]
+    return str(tabulate(body, [corner, *columns], "github", disable_numparse=True))
 
 
-def _with_table(page: Path, table: list[str]) -> str:
-    corner = table[0].split("|")[1]
-    before, after = re.split(rf"(?m)^\|{corner}\|.*\n(?:\|.*\n)*", page.read_text())
-    return before + "\n".join(table) + "\n" + after
+def _with_table(page: Path, table: str) -> str:
+    corner = table.split("|")[1].strip()
+    before, after = re.split(rf"(?m)^\| {corner} +\|.*\n(?:\|.*\n)*", page.read_text())
+    return f"{before}{table}\n{after}"
 
 
 if __name__ == "__main__":
