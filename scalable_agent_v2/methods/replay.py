@@ -5,6 +5,8 @@ from typing import ClassVar
 
 from scalable_agent_v2.methods.protocol import Method, has_hook, setting
 
+_MOST_BESIDE_FRESH = 0.9  # It makes a batch ten times as large.
+
 
 class Replay(Method):
     """Swaps a share of each batch for a uniform sample of all unrolls so far."""
@@ -16,6 +18,8 @@ class Replay(Method):
     # Unrolls of earlier phases that each update gets as `batch.past`, beside its own rows. In the
     # first phase there are none, and `is_replayed` is 0 for all of its rows.
     past_batch_size: ClassVar[int] = 0
+    # Whether the batch grows by its replayed rows, so that no fresh row makes way for them.
+    keeps_fresh: ClassVar[bool] = False
 
     def check(self, methods: Sequence[Method]) -> None:
         draws = (
@@ -23,3 +27,8 @@ class Replay(Method):
         )
         if not self.replay_ratio and (not self.past_batch_size or any(draws)):
             raise ValueError("with replay_ratio=0 it does nothing. For no replay: --method=none.")
+        if self.keeps_fresh and self.replay_ratio > _MOST_BESIDE_FRESH:
+            raise ValueError(
+                "with keeps_fresh the batch grows by its replayed rows; give a replay_ratio "
+                f"between 0 and {_MOST_BESIDE_FRESH}, or keeps_fresh=False."
+            )

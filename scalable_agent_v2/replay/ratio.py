@@ -16,6 +16,12 @@ def most_replayed(batch_size: int, ratio: float) -> int:
     return math.ceil(batch_size * _exact(ratio))
 
 
+def num_added(fresh: int, ratio: float, devices: int) -> int:
+    """The fewest rows that make up this share beside `fresh` ones, with as many on each device."""
+    share = _exact(ratio)
+    return devices * math.ceil(Fraction(fresh, devices) * share / (1 - share))
+
+
 @functools.cache
 def _exact(ratio: float) -> Fraction:
     return Fraction(ratio).limit_denominator(10**9)

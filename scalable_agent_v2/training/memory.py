@@ -15,6 +15,7 @@ from scalable_agent_v2.methods.faults import fault
 from scalable_agent_v2.plan import Plan
 from scalable_agent_v2.replay import shards
 from scalable_agent_v2.replay.codec import UnrollCodec
+from scalable_agent_v2.replay.ratio import num_added
 from scalable_agent_v2.replay.reservoir import Reservoir
 from scalable_agent_v2.replay.retention import entries_of
 from scalable_agent_v2.replay.sampling import Proportional
@@ -68,6 +69,12 @@ class Memory:
         # The frame at which each phase began, and the number of its first unroll.
         self._phase_starts = [x for x in json.loads(notes.get("phases", b"[]")) if x[1] < offered]
         self._check_fields(path, notes)
+
+    def rows_added_to(self, fresh: int) -> int:
+        """Returns by how many rows a batch of this host grows. Mostly they replace fresh ones."""
+        replay, devices = self._plan.replay, self._learner.replicas.count // self._hosts.count
+        assert replay is not None
+        return num_added(fresh, replay.replay_ratio, devices) if replay.keeps_fresh else 0
 
     def annotated(self, fresh: Batch, noise: Any) -> tuple[Any, Any]:
         """Returns the rows and priorities for `offer`. `fresh` has its stored fields already."""

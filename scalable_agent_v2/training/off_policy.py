@@ -157,7 +157,7 @@ class OffPolicyTrainer(RoundTrainer):
     def _learn_from_buffer(self, count: int, frame: int, clock: Clock, random: Any) -> Terms:
         progress = min(frame / self.plan.schedule.total_frames, 1.0)
         *data, slots = self.buffer.sample((count, self._agent.batch_size), random, progress)
-        rate, own = self.plan.learning_rate_at(frame), self._agent.batch_size - self._replayed
+        rate, own = self.plan.learning_rate_at(frame), self._fresh_rows
         metrics = self.learn(padded(tuple(data), self._most_updates), count, rate, clock, random)
         if ROW_ERRORS in metrics:
             errors = by_row(metrics.pop(ROW_ERRORS), count)

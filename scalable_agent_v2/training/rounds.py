@@ -83,10 +83,13 @@ class RoundTrainer(Trainer):
         self._most_updates = most_updates
         drawn: Any = ()
         self._replayed = most_replayed(batch_size, self.plan.replay_ratio)
+        self._fresh_rows = batch_size - self._replayed  # Those of each batch that are learned from.
         if self.plan.replay:
             unrolls, *_, stored, _, _ = self.as_batch(fresh, Clock().seed)
             codec = UnrollCodec(tf.nest.map_structure(tf.TensorSpec.from_tensor, unrolls), stored)
             self.memory = Memory(self.plan, self.learner, codec, rows_per_update)
+            if added := self.memory.rows_added_to(batch_size):
+                self._replayed, self._fresh_rows = added, batch_size
             self._annotate = trace(self._annotated, fresh, Clock().seed, held_threads=0)
             shape = most_updates, self._replayed + self.memory.past_size
             drawn = (
@@ -148,7 +151,7 @@ class RoundTrainer(Trainer):
                 batch = batch._replace(draw_odds=tf.ones(batch.ages.shape))
                 own = own.with_past(memory.past_size)
                 if replayed:
-                    batch = batch.select(slice(batch.ages.shape[0] - replayed)).followed_by(own)
+                    batch = batch.select(slice(self._fresh_rows)).followed_by(own)
                 batch = batch._replace(past=own.past)
             return batch, first._replace(seed=seed, **counts)
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 from scalable_agent_v2 import Config
-from scalable_agent_v2.replay.ratio import most_replayed, num_replayed
+from scalable_agent_v2.replay.ratio import most_replayed, num_added, num_replayed
 from scalable_agent_v2.resolve.plans import resolve
 from scalable_agent_v2.training.trainer import make_trainer
 from tests.helpers import world
@@ -74,6 +74,15 @@ def test_no_device_gets_more_replayed_rows_than_are_taught(ratio):
         counts = {num_replayed(update, size, ratio) for update in range(5000)}
         assert max(counts) - min(counts) == (round(size * ratio, 9) % 1 > 0)
         assert -(-max(counts) // devices) <= most_replayed(size // devices, ratio)
+
+
+@pytest.mark.parametrize("ratio", [0.01, 0.33, 1 / 3, 0.5, 0.7, 0.9])
+def test_a_batch_that_grows_gives_each_device_just_the_rows_that_are_taught(ratio):
+    for fresh, devices in [(1, 1), (10, 2), (64, 1), (64, 8), (6, 3)]:
+        added = num_added(fresh, ratio, devices)
+        assert added % devices == 0
+        assert added // devices == most_replayed((fresh + added) // devices, ratio)
+    assert num_added(64, 0.33, 1) == 32
 
 
 def test_every_replayed_row_is_taught_where_the_ratio_is_no_whole_number_of_rows():

@@ -1,4 +1,4 @@
-"""Makes batches: fresh unrolls, of which a share is swapped for samples of the past."""
+"""Makes batches of fresh unrolls and samples of the past, which mostly take fresh ones' places."""
 
 import collections
 import contextlib
@@ -31,6 +31,7 @@ class Mixer:
         self._host, hosts = this_host(plan.cluster.strategy)
         self._size = plan.cluster.batch_size // hosts
         self._past_size = memory.past_size if memory else 0
+        self._added = memory.rows_added_to(self._size) if memory else 0
         # Work for the pipeline's thread, which alone uses the memory. So a seed fixes its order.
         self._waiting: queue.SimpleQueue[Callable[[], Any] | None] = queue.SimpleQueue()
         self._unrated: collections.deque[Drawn] = collections.deque()  # They await priorities.
@@ -79,7 +80,7 @@ class Mixer:
         self._waiting.put(functools.partial(self._rate, priorities))
 
     def _decode(self, rows: tf.Tensor, ages: tf.Tensor, seeds: tf.Tensor, odds: tf.Tensor) -> Batch:
-        size = self._size + self._past_size
+        size = self._size + self._added + self._past_size
         for tensor, *rest in ((rows, self._codec.row_bytes), (ages,), (seeds, 2), (odds,)):
             tensor.set_shape([size, *rest])
         return self._codec.batch(rows, ages, seeds, odds).with_past(self._past_size)
@@ -97,21 +98,22 @@ class Mixer:
 
     def _mix(self, update: int, annotated: Any, tasks: np.ndarray, frame: int) -> Any:
         """Returns the fresh rows that stay, then the replayed ones, then any of earlier phases."""
-        plan, size, total = self._plan, self._size, self._size + self._past_size
+        plan, size, total = self._plan, self._size, self._size + self._added + self._past_size
         random = np.random.default_rng([plan.acting.seed, REPLAY_STREAM, update, self._host])
         rows, ages, odds = np.asarray(annotated[0]), np.full(total, -1), np.ones(total, np.float32)
         if memory := self._memory:
             first_number = update * plan.cluster.batch_size + self._host * size
             memory.offer(first_number, annotated, tasks, frame, random)
-            count = num_replayed(update, size, plan.replay_ratio)
+            count = self._added or num_replayed(update, size, plan.replay_ratio)
+            kept = size + self._added - count
             drawn = memory.draw(1, count, random)
             self._unrated += [drawn] * memory.has_priorities
-            rows = np.concatenate([rows[random.permutation(size)[count:]], drawn.rows[0]])
-            ages[size - count :], odds[size - count :] = drawn.ages[0], drawn.odds[0]
+            rows = np.concatenate([rows[random.permutation(size)[size - kept :]], drawn.rows[0]])
+            ages[kept:], odds[kept:] = drawn.ages[0], drawn.odds[0]
         return rows, ages, random.integers(2**30, size=(total, 2), dtype=np.int32), odds
 
     def _rate(self, priorities: np.ndarray) -> None:
         assert self._memory is not None
         drawn = self._unrated.popleft()
-        num_fresh = self._size - (drawn.slots.size - self._past_size)
+        num_fresh = self._size + self._added - (drawn.slots.size - self._past_size)
         self._memory.set_priorities(drawn, priorities[None, num_fresh:])
