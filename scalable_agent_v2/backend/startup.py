@@ -41,8 +41,11 @@ def _has(cpu_feature: str) -> bool:
 
 
 def spare_keras_extras() -> None:
-    """For our own programs. Keras then loads a second sooner, and cannot plot or resample."""
-    _hidden_from_keras.extend(["matplotlib.pyplot", "scipy.signal"])
+    """For our own programs. Keras then loads sooner, and takes less memory.
+
+    It can then not plot, resample audio or warp image files. Other code imports these as usual.
+    """
+    _hidden_from_keras.extend(["matplotlib", "pandas", "scipy.ndimage", "scipy.signal"])
 
 
 def num_evaluators(num_tasks: int) -> int:

@@ -140,3 +140,16 @@ def test_help_and_reports_load_no_tensorflow():
     )
     done = subprocess.run([sys.executable, "-c", program], cwd=ROOT, capture_output=True)
     assert done.returncode == 0 and b"Against forgetting" in done.stdout
+
+
+def test_training_spends_no_memory_on_libraries_that_it_does_not_use():
+    program = """
+import sys
+from scalable_agent_v2.backend import startup
+startup.spare_keras_extras()
+startup.start_tensorflow()
+import scalable_agent_v2.run.train, scalable_agent_v2.training.impala.trainer
+print(*{"grpc", "matplotlib", "pandas", "scipy.ndimage", "scipy.signal"} & sys.modules.keys())
+import matplotlib, pandas, scipy.ndimage  # A report or a user's environment still can.
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], cwd=ROOT).split() == []

@@ -5,7 +5,7 @@ import functools
 import itertools
 import threading
 from collections.abc import Callable, Generator, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import tensorflow as tf
@@ -25,9 +25,11 @@ from scalable_agent_v2.target_updates import periodic_target_update, update_targ
 from scalable_agent_v2.training.impala import diagnostics
 from scalable_agent_v2.training.impala.actor import ActingNetwork, Actors, Delivery
 from scalable_agent_v2.training.impala.mixer import Mixer
-from scalable_agent_v2.training.impala.remote_actors import RemoteActors
 from scalable_agent_v2.training.memory import Memory
 from scalable_agent_v2.training.trainer import Trainer
+
+if TYPE_CHECKING:
+    from scalable_agent_v2.training.impala.remote_actors import RemoteActors
 
 
 class ActorLearnerTrainer(Trainer):
@@ -126,10 +128,13 @@ class ActorLearnerTrainer(Trainer):
         return metrics
 
     @contextlib.contextmanager
-    def _actors(self, is_finished: Callable[[], bool]) -> Iterator[Actors | RemoteActors]:
+    def _actors(self, is_finished: Callable[[], bool]) -> Iterator["Actors | RemoteActors"]:
         actors: Actors | RemoteActors
         if self.plan.cluster.has_actor_hosts:
-            actors = RemoteActors(self.plan, self.acting, self._stop)
+            # Other runs are spared the memory of gRPC and of the certificates' library.
+            from scalable_agent_v2.training.impala import remote_actors
+
+            actors = remote_actors.RemoteActors(self.plan, self.acting, self._stop)
         else:
             actors = Actors(self.plan, self.acting, self._stop, self._hosts.number)
         try:
