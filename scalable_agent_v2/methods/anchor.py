@@ -1,4 +1,4 @@
-"""Anchor: CLEAR with another rule for cloning. See docs/methods.md."""
+"""Anchor: CLEAR with whole fresh batches, and another rule for cloning. See docs/methods.md."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,12 @@ from scalable_agent_v2.methods.teacher import Teacher
 class Anchor(Clear):
     """clear, teacher and absent_cloning: the policy clones a teacher where a task is absent."""
 
+    replay_ratio: float = 0.33
+    keeps_fresh: bool = setting(  # type: ignore[misc]
+        True, "Add the replayed rows to each batch, so that it gives up no fresh ones."
+    )
     policy_cloning_cost: float = 0.0
+    value_cloning_cost: float = 0.0
     teacher_tau: float = setting(0.005, "The teacher's tau. 0 leaves it out.", low=0, high=1)
     absent_cloning_cost: float = setting(1.0, "Its cost. 0 leaves it out.", low=0, high=1e9)
 

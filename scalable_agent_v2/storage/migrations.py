@@ -15,10 +15,8 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from scalable_agent_v2.environments.tasks import reward_scale_of
-from scalable_agent_v2.methods.fields import settings_of
-from scalable_agent_v2.methods.loading import BUILT_IN
 from scalable_agent_v2.settings.calls import Call
-from scalable_agent_v2.settings.method_text import read_methods, write_methods
+from scalable_agent_v2.settings.method_text import method_names, read_methods, write_methods
 from scalable_agent_v2.structs import OPTIMIZER_OF, Items
 
 Settings = dict[str, Any]
@@ -44,6 +42,14 @@ _OF_FORMAT2: dict[str, tuple[Any, ...]] = {
 }
 _FORMER_COSTS = {"ewc": 0.1, "ewc_per_task": 1.0, "mas": 0.1, "l2": 1.0, "l2_init": 0.3}
 _FORMER_COSTS["progress_and_compress"] = 10.0
+_FORMER_SETTINGS: dict[str, Settings] = {  # The defaults of methods, where today's may differ.
+    **{name: {"cost": cost} for name, cost in _FORMER_COSTS.items()},
+    "ewc": {"cost": _FORMER_COSTS["ewc"], "decay": 0.9},
+    "clonex": {"cost": 10.0},
+    "modules": {"tau": 0.01},
+    "shrink_and_perturb": {"weight_decay": 0, "noise": 0.3, "share": 0.3, "period": 100},
+    "anchor": {"replay_ratio": 0.5, "value_cloning_cost": 0.005, "keeps_fresh": False},
+}
 _CHANGED_METHODS = {"l2", "ewc", "ewc_per_task", "mas", "agem", "packnet", "redo"}
 _CHANGED_METHODS |= {"progress_and_compress", "clonex"}
 # By group, the methods' variables that format 3 has added, and the one that it has renamed.
@@ -186,8 +192,10 @@ def from_format2(settings: Settings, input_kinds: Collection[str]) -> Settings:
 
 
 def _with_todays_settings(call: Call) -> Call:
-    """`agem` and `clonex` replayed in the batch. `shrink_and_perturb` added what it took away."""
+    """Replayed rows all took fresh ones' places. `shrink_and_perturb` added what it took away."""
     name, settings = call
+    if name == "anchor":
+        return Call(name, {**settings, "keeps_fresh": False})
     if name in ("agem", "clonex"):
         added = {"past_batch_size": 32} | ({"exploration_share": 0.01} if name == "clonex" else {})
         return Call(name, {**settings, "replay_ratio": 0.0, **added})
@@ -231,17 +239,19 @@ def _method_of_format1(flags: Mapping[str, Any]) -> str:
     return write_methods(calls)
 
 
-def with_todays_method_defaults(method: str) -> str:
-    """Returns the text that the same --method would be stored as today."""
-    calls = [Call(name, {**settings}) for name, settings in read_methods(method)]
-    former: dict[str, Mapping[str, Any]] = {x: {"cost": cost} for x, cost in _FORMER_COSTS.items()}
-    former |= {"modules": {"tau": 0.01}, "ewc": {**former["ewc"], "decay": 0.9}}
-    former["shrink_and_perturb"] = {"weight_decay": 0, "noise": 0.3, "share": 0.3, "period": 100}
-    for name, arguments in calls:
-        for key, default in former.get(name, {}).items():
-            if arguments.get(key) == default:
-                arguments[key] = settings_of(BUILT_IN[name])[key].default  # type: ignore[index]
-    return write_methods(calls)
+def is_same_but_for_defaults(stored: str, today: str, given: str | None) -> bool:
+    """Whether the --method that was `given`, and is `today` in full, was once `stored`."""
+    typed = {(name, key) for name, settings in read_methods(given or "none") for key in settings}
+
+    def is_same(then: Call, now: Call) -> bool:
+        former = _FORMER_SETTINGS.get(then.name, {}).items()
+        of_default = {key for key, x in former if then.arguments.get(key) == x}
+        free = {key for key in of_default if (then.name, key) not in typed}
+        keys = (then.arguments.keys() | now.arguments.keys()) - free
+        return all(then.arguments.get(key) == now.arguments.get(key) for key in keys)
+
+    then, now = read_methods(stored), read_methods(today)
+    return method_names(stored) == method_names(today) and all(map(is_same, then, now))
 
 
 def upgraded_manifest(manifest: Settings) -> Settings:

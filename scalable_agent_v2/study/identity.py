@@ -76,7 +76,7 @@ class Identities:
             changed -= given.given().keys()
             if condition in run.conditions and given.method is None:
                 changed |= {"method", "num_modules"}
-            if migrations.with_todays_method_defaults(stored["method"]) == today["method"]:
+            if migrations.is_same_but_for_defaults(stored["method"], today["method"], given.method):
                 changed.add("method")
             if run.format == 1:  # Its specialists did not share the sequence's network.
                 changed.add("shared_tasks")

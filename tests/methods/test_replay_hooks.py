@@ -69,6 +69,18 @@ class PastOnly(Totals, Replay):
         return dict(zip(self.names, map(tf.reduce_sum, counts), strict=True))
 
 
+class RowCounts(Totals):
+    names = "updates", "fresh", "replayed"
+
+    def statistics(self, batch, predicted, clock):
+        replayed = tf.reduce_sum(batch.is_replayed)
+        counts = tf.constant(1.0), batch.ages.shape[0] - replayed, replayed
+        return dict(zip(self.names, counts, strict=True))
+
+    def replay_priorities(self, batch, predicted, terms):
+        return tf.ones(batch.ages.shape)
+
+
 class OldestOnly(Totals):
     names = "replayed", "of_second_task"
 
@@ -127,6 +139,21 @@ def test_the_extra_batch_holds_earlier_phases_alone_and_costs_no_fresh_row(setti
     assert found.pop("past_in_phase_2") >= 60 and not any(found.values())
     first, *_, last = (row["one"] for row in rows("training"))
     assert first == 0 and last == (1 if "agent" in settings else 32)  # IMPALA's are sums.
+
+
+@pytest.mark.parametrize(
+    ("settings", "keeps_fresh", "fresh", "replayed"),
+    [
+        (SMALL, True, 8, 3),
+        pytest.param(SMALL, False, 6, 2, marks=slow),
+        pytest.param(DQN | {"replay": "proportional"}, True, 8, 3, marks=slow),
+    ],
+)
+def test_anchor_adds_its_replayed_rows_to_a_whole_batch(settings, keeps_fresh, fresh, replayed):
+    method = f"anchor(replay_ratio=0.25,keeps_fresh={keeps_fresh})", RowCounts()
+    run(None, 320, method=method, **settings | {"batch_size": 8})
+    updates = (found := totals())["updates"]
+    assert (found["fresh"] / updates, found["replayed"] / updates) == (fresh, replayed)
 
 
 @pytest.mark.parametrize("settings", [SMALL, pytest.param(DQN, marks=slow)], ids=["impala", "dqn"])

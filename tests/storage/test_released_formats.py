@@ -283,6 +283,28 @@ def test_a_study_of_format1_keeps_its_runs_and_their_learners(capsys):
     assert "6 runs, 3 of them finished" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize(
+    ("stored", "given", "is_same"),
+    [
+        ("anchor(replay_ratio=0.5,value_cloning_cost=0.005,keeps_fresh=False)", "anchor", True),
+        ("anchor(replay_ratio=0.5,keeps_fresh=False)", "Anchor(replay_ratio=0.5)", True),
+        ("anchor(replay_ratio=0.5,keeps_fresh=False)", "anchor(replay_ratio=0.33)", False),
+        ("anchor(keeps_fresh=False)", "anchor(keeps_fresh=True)", False),
+        ("anchor(replay_ratio=0.25)", "anchor", False),
+        ("ewc(cost=0.1,decay=0.9)", "ewc", True),  # MinAtar has a cost of its own today.
+        ("ewc(cost=0.1,decay=0.9)", "ewc(cost=10)", False),
+        ("clonex(cost=10)", "clonex", True),
+        ("ewc", "ewc,l2", False),
+    ],
+)
+def test_a_stored_method_is_recognised_if_only_its_defaults_have_changed(stored, given, is_same):
+    stored_text, today = (
+        make_plan(Config(level_name="sequential", method=text)).config.method
+        for text in (stored, given)
+    )
+    assert migrations.is_same_but_for_defaults(stored_text, today, given) == is_same
+
+
 def test_a_study_of_format2_keeps_its_runs_and_adds_a_seed_with_their_settings(capsys):
     of_modules = "num_modules", 'method = "modules"\nnum_modules'
     done = upgraded_study(2, ('"ewc"\newc_cost = 3', '"ewc(cost=3)"'), of_modules)
