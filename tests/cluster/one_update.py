@@ -34,6 +34,9 @@ def updated(strategy, method):
     if method == TOGETHER:
         settings |= {"core": "lstm", "relative_losses": True, "torso": "tests.torsos:Regularized"}
         settings |= {"hidden_size": None, "policy_average": 0.5}
+    if method.startswith("anchor"):  # It adds its replayed rows, and the pinned batch has both.
+        method = method.replace("anchor", "anchor(replay_ratio=0.5)")
+        settings["batch_size"] = pinned.ROWS // 2
     plan = resolve(Config(tasks=PAIR, method=method, **settings))
     hosts = Hosts(plan.cluster)
     keras.utils.set_random_seed(1)
