@@ -73,8 +73,12 @@ def task_numbers(config: Config) -> dict[str, int]:
 
 
 def tidy_names(config: Config) -> Config:
-    """Expands suites and gives each task one spelling."""
-    if taken := {name.lower() for name in config.definitions} & {*SUITES, *SCHEDULES, *_NO_TASKS}:
+    """Expands suites and gives each task one spelling.
+
+    A user's own name hides a suite's, or each new suite would break the runs that had its name.
+    """
+    own = {name.lower() for name in config.definitions}
+    if taken := own & {"minatar", *SCHEDULES, *_NO_TASKS}:
         raise ConfigError(f"A task cannot be named {taken.pop()}, which has a meaning already.")
 
     def tidy(name: str) -> str:
@@ -84,7 +88,7 @@ def tidy_names(config: Config) -> Config:
         if names is None:
             return None
         suites = {name: SUITES.get(name.lower(), [name]) for name in names}
-        suites |= {name: [name] for name in config.factories}
+        suites |= {x: [x] for x in names if x in config.factories or x.lower() in own}
         return tuple(tidy(task) for name in names for task in suites[name])
 
     level = config.level_name

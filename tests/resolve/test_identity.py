@@ -16,6 +16,7 @@ from scalable_agent_v2.report.collect import collect
 from scalable_agent_v2.report.results import Results
 from scalable_agent_v2.resolve.fingerprints import fingerprint
 from scalable_agent_v2.resolve.identity import default_logdir, sources_of
+from scalable_agent_v2.resolve.plans import make_plan
 from scalable_agent_v2.study.builtin import Condition
 from scalable_agent_v2.study.identity import Identities
 from scalable_agent_v2.study.jobs import Design, list_jobs
@@ -193,3 +194,9 @@ print(fingerprint(Mine, lambda: Mine(), "tests.worlds:Match"))
 """
     Path("script.py").write_text(script)
     assert len({finished(program="script.py", PYTHONHASHSEED=x) for x in "12"}) == 1
+
+
+@pytest.mark.parametrize("name", ["shifted", "crossings", "gymnax", "cw20"])
+def test_a_users_name_for_a_task_hides_a_suite_of_that_name(name):
+    config = Config(tasks=("Acrobot-v1", name.upper()), task_names={name: "CartPole-v1"})
+    assert make_plan(config).config.tasks == ("Acrobot-v1", name)
