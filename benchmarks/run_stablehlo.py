@@ -23,8 +23,7 @@ def run(path: Path) -> tuple[list[float], float]:
     inputs = [jax.device_put(value) for value in values]
 
     def call() -> list[jax.Array]:
-        # A copy, since the program may overwrite the variables that it is given.
-        return jax.block_until_ready(program.execute([each.copy() for each in inputs]))
+        return jax.block_until_ready(program.execute(inputs))
 
     pairs = zip(call(), expected, strict=False)
     errors = [float(np.linalg.norm(x - exact) / np.linalg.norm(exact)) for x, exact in pairs]

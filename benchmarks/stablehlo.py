@@ -5,6 +5,7 @@ python benchmarks/run_stablehlo.py programs   # where the accelerator is; it nee
 """
 
 import argparse
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -69,10 +70,20 @@ def _write(
     variables = {id(variable.handle): variable for variable in state}
     values = [variables.get(id(each), each).numpy() for each in (*flat, *traced.captured_inputs)]
     results = tf.function(of_flat, autograph=False)(*flat)  # Without XLA.
-    path.with_suffix(".mlir").write_text(program)
+    path.with_suffix(".mlir").write_text(portable(program))
     arrays = {f"input{i}": x for i, x in enumerate(values)}
     arrays |= {f"result{i}": x.numpy() for i, x in enumerate(results)}
     np.savez_compressed(path.with_suffix(".npz"), samples=samples, **arrays)
+
+
+def portable(program: str) -> str:
+    """TensorFlow leaves two things of MHLO in its StableHLO.
+
+    JAX's GPU plugin refuses `mhlo.copy`, so it becomes a conversion to the same type. The aliases
+    would let the program overwrite its inputs, which could then not be used for a second call.
+    """
+    program = re.sub(r"mhlo\.input_output_alias = \[.*?\], ", "", program)
+    return program.replace("= mhlo.copy ", "= stablehlo.convert ")
 
 
 if __name__ == "__main__":

@@ -103,6 +103,8 @@ def test_jax_alone_runs_the_compiled_programs():
     subprocess.run(["jax/bin/pip", "install", "--quiet", "jax>=0.7"], check=True)
     folder = Path("programs").absolute()
     subprocess.run([sys.executable, "-m", "benchmarks.stablehlo", folder], cwd=ROOT, check=True)
+    # JAX accepts MHLO's ops on a CPU, but not on a GPU.
+    assert not [x.name for x in folder.glob("*.mlir") if re.search(r'= "?mhlo\.', x.read_text())]
     command = "jax/bin/python", ROOT / "benchmarks/run_stablehlo.py", folder
     print(
         said := subprocess.check_output(
