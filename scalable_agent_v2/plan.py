@@ -74,6 +74,11 @@ class Plan:
         return next((each for each in self.methods if isinstance(each, Replay)), None)
 
     @property
+    def has_large_torso(self) -> bool:
+        """Whether it reads images with any torso but `small`, so that its ops take long."""
+        return "image" in self.spec.kinds and self.network.torso != "small"
+
+    @property
     def replay_ratio(self) -> float:
         return self.replay.replay_ratio if self.replay else 0.0
 

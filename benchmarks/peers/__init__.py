@@ -11,6 +11,8 @@ from pathlib import Path
 
 import platformdirs
 
+from scalable_agent_v2.backend.startup import WIDE_XLA_VECTORS
+
 _HOME = platformdirs.user_cache_path("scalable-agent-peers")
 _TORCH = ["torch==2.13.0"]  # Installed first, or a peer would pick another.
 _INSTALLS = {
@@ -19,11 +21,12 @@ _INSTALLS = {
     "sbx": [_TORCH, ["sbx-rl==0.28.0", "gymnasium[classic-control]"]],
     "rejax": [["rejax==0.1.3", "gymnax==0.0.9"]],
 }
-_VARIABLES = {  # Their fastest set-up on two cores. We raise the same thresholds for ourselves.
+_VARIABLES = {  # Their fastest set-up on two cores. We have the same thresholds and vectors.
     "MALLOC_MMAP_THRESHOLD_": str(2**30),
     "MALLOC_TRIM_THRESHOLD_": str(2**30),
     "OMP_NUM_THREADS": "1",
     "WANDB_MODE": "disabled",
+    "XLA_FLAGS": WIDE_XLA_VECTORS,
 }
 
 

@@ -39,7 +39,6 @@ class GymnaxStage:
     def __init__(self, plan: Plan, options: EnvironmentOptions, script: Script) -> None:
         self._plan, self._script, self._tracing = plan, script, threading.Lock()
         self._game = functools.cache(lambda name: Game(plan.tasks[name], options))
-        self._structures: dict[str, Any] = {}
         self._unrolls: dict[Groups, Callable[..., Any]] = {}
         self._playing: dict[int, tuple[Groups, World]] = {}  # By actor.
 
@@ -72,8 +71,7 @@ class GymnaxStage:
     def _reset(self, groups: Groups, random: np.random.Generator) -> World:
         copies, inputs = [], []
         for name, size in groups:
-            own, seen = self._game(name).reset(random.integers(2**31, size=size, dtype=np.int32))
-            leaves, self._structures[name] = jax.tree.flatten(own)
+            leaves, seen = self._game(name).reset(random.integers(2**31, size=size, dtype=np.int32))
             copies.append([tf.constant(np.asarray(leaf)) for leaf in leaves])
             seen = jax.tree.map(lambda x: tf.constant(np.asarray(x)), seen)
             inputs.append(graph_encoding.encode_observations(self._plan.spec, name, seen))
@@ -86,7 +84,7 @@ class GymnaxStage:
         spec, (before, states), copies, steps, rewards = self._plan.spec, world, [], [], []
         chosen = tf.split(actions, [size for _, size in groups])
         for (name, _), state, own_actions in zip(groups, states, chosen, strict=True):
-            own, step = spec.tasks[name], _converted(self._game(name), self._structures[name])
+            own, step = spec.tasks[name], _converted(self._game(name))
             action = graph_encoding.decode_actions(own_actions, own.actions)
             leaves, (seen, reward, *flags) = step(state, action)
             inputs = graph_encoding.encode_observations(spec, name, seen)
@@ -120,14 +118,8 @@ class GymnaxStage:
         return trace(unroll, *example, held_threads=script.held_threads)
 
 
-def _converted(game: Game, structure: Any) -> Any:
-    """TensorFlow's loops cannot carry JAX's dataclasses, so the state crosses as its leaves."""
-
-    def step(leaves: list[Any], actions: Any) -> Any:
-        copies, outputs = game.step(jax.tree.unflatten(structure, leaves), actions)
-        return jax.tree.leaves(copies), outputs
-
-    return jax2tf.convert(step, with_gradient=False, native_serialization_platforms=["cpu"])
+def _converted(game: Game) -> Any:
+    return jax2tf.convert(game.step, with_gradient=False, native_serialization_platforms=["cpu"])
 
 
 def _joined(parts: list[Any]) -> Any:

@@ -15,6 +15,7 @@ import joblib
 from scalable_agent_v2.lazy import hidden_modules
 
 LARGE_TORSOS = ("nature", "shallow", "deep")
+WIDE_XLA_VECTORS = "--xla_cpu_prefer_vector_width=512"
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From glibc's malloc.h.
 _hidden_from_keras: list[str] = []
 
@@ -80,6 +81,8 @@ def quiet_tensorflow_import() -> Iterator[None]:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")  # Our children exec at once.
     os.environ.setdefault("KERAS_BACKEND", "tensorflow")
+    if _has("AVX512F"):  # XLA would use only half of each register.
+        os.environ.setdefault("XLA_FLAGS", WIDE_XLA_VECTORS)
     with _standard_error_hidden(), warnings.catch_warnings(action="ignore"), _never_collected():
         yield
 

@@ -20,6 +20,7 @@ from scalable_agent_v2.environments import dmlab30
 from scalable_agent_v2.environments.batches import make_batch
 from scalable_agent_v2.environments.engines import minatar, minatar_speedups
 from scalable_agent_v2.environments.suites import SUITES
+from scalable_agent_v2.environments.suites import MINATAR_GAMES
 from scalable_agent_v2.environments.tasks import EnvironmentOptions, find_task
 from scalable_agent_v2.environments.workers.handle import Worker
 from scalable_agent_v2.environments.workers.process import Assignment
@@ -91,24 +92,34 @@ def test_a_medkit_is_learned_from_and_stays_out_of_the_return():
     assert kits and sum(rewards) == pytest.approx(kits + returns / 100, abs=1e-3)
 
 
-@pytest.mark.parametrize("name", ["space_invaders", "freeway"])
-def test_our_speedups_leave_a_game_as_it_is(monkeypatch, name):
-    def play():
-        game, actions = minatar.MinAtar(name), np.random.default_rng(0)
-        game.reset(seed=0)
+@pytest.mark.parametrize("settings", [{}, {"sticky_action_prob": 0.5}])
+@pytest.mark.parametrize("name", MINATAR_GAMES)
+def test_our_speedups_leave_a_game_as_it_is(monkeypatch, name, settings):
+    def play(step, reset):
         steps = []
-        for action in actions.choice([0, 1, 2, 2, 2, 3, 4, 5], size=3000):
-            steps.append(game.step(action)[:3])
-            if steps[-1][2]:
-                game.reset()
+        for action in np.random.default_rng(0).choice([0, 1, 2, 2, 2, 3, 4, 5], size=3000):
+            steps.append(step(action))
+            if steps[-1][1]:
+                reset()
         return steps
 
-    ours = play()
+    def our_step(action):
+        state, reward, terminated, *_ = game.step(action)
+        return reward, terminated, state
+
+    game = minatar.MinAtar(name, **settings)
+    game.reset(seed=0)
+    ours = play(our_step, game.reset)
+    assert any(reward for reward, *_ in ours)
+
     monkeypatch.setattr(minatar_speedups.space_invaders, "np", np)
+    monkeypatch.setattr(minatar_speedups.breakout, "np", np)
     cars = minatar_speedups._randomize_cars
     monkeypatch.setattr(minatar_speedups.freeway.Env, "_randomize_cars", cars)
-    assert any(reward for _, reward, _ in ours)
-    np.testing.assert_equal(ours, play())
+    plain = minatar.minatar.Environment(name, **settings)
+    plain.seed(0)
+    plain.reset()
+    np.testing.assert_equal(ours, play(lambda x: (*plain.act(x), plain.state()), plain.reset))
 
 
 def test_dmlab30_scores_match_the_published_table():

@@ -16,6 +16,8 @@ from scalable_agent_v2.environments.tasks import EnvironmentOptions, Task
 from scalable_agent_v2.environments.wrappers import binary_planes
 from scalable_agent_v2.errors import ConfigError, suggest
 
+_COPIES_COMPILED = 32
+
 
 class Copy(NamedTuple):
     """The state of one copy of a game."""
@@ -27,7 +29,11 @@ class Copy(NamedTuple):
 
 
 class Game:
-    """`reset` and `step` take a row for each copy. Episodes end as they do in `GymBatch`."""
+    """`reset` and `step` take a row for each copy. Episodes end as they do in `GymBatch`.
+
+    They pass a `Copy` as the list of its arrays. TensorFlow's loops cannot carry JAX's dataclasses,
+    and JAX itself takes longer to rebuild them in Python than to step a small game.
+    """
 
     def __init__(self, task: Task, options: EnvironmentOptions) -> None:
         if options.num_action_repeats > 1:
@@ -39,17 +45,19 @@ class Game:
         self.action_space = gymnax_space_to_gym_space(self._game.action_space(self._parameters))
         self.reset, self.step = jax.jit(jax.vmap(self._reset)), jax.jit(jax.vmap(self._step))
 
-    def _reset(self, seed: Any) -> tuple[Copy, Any]:
+    def _reset(self, seed: Any) -> tuple[list[Any], Any]:
         key = jnp.array([seed, 0], jnp.uint32)
         observation, game = self._game.reset(key, self._parameters)
         copy = Copy(key, game, self._typed(observation), jnp.array(False))
+        leaves, self._structure = jax.tree.flatten(copy)
         # A state has its final types only after a step, which may turn an integer into a float.
         action = jnp.zeros(self.action_space.shape, self.action_space.dtype.kind)
-        stepped = jax.eval_shape(self._step, copy, action)[0]
-        return jax.tree.map(lambda x, like: x.astype(like.dtype), copy, stepped), copy.observation
+        stepped = jax.eval_shape(self._step, leaves, action)[0]
+        return jax.tree.map(lambda x, like: x.astype(like.dtype), leaves, stepped), copy.observation
 
-    def _step(self, copy: Copy, action: Any) -> tuple[Copy, tuple[Any, ...]]:
+    def _step(self, leaves: list[Any], action: Any) -> tuple[list[Any], tuple[Any, ...]]:
         """Also returns the first five fields of `RawSteps`."""
+        copy = jax.tree.unflatten(self._structure, leaves)
         key = copy.key.at[1].add(1)  # As good as a split, which takes a loop on a CPU.
         observation, game, reward, terminated, truncated, info = self._game.step(
             key, copy.game, action, self._parameters
@@ -63,34 +71,42 @@ class Game:
         shown = _either(is_last, self._typed(info["final_observation"]), observation)
         reward = jnp.where(waits, 0.0, jnp.reshape(reward, ())).astype(jnp.float32)
         is_first = waits | (terminated & ~is_last)
-        return Copy(key, game, observation, is_last), (shown, reward, terminated, is_first, is_last)
+        leaves = jax.tree.leaves(Copy(key, game, observation, is_last))
+        return leaves, (shown, reward, terminated, is_first, is_last)
 
     def _typed(self, observation: Any) -> Any:
         return observation.astype(bool) if self._has_planes else observation
 
 
 class OwnBatch(Batch):
-    """For a worker. `acting.gymnax_stage` steps the same `Game` inside a TensorFlow graph."""
+    """For a worker. `acting.gymnax_stage` steps the same `Game` inside a TensorFlow graph.
+
+    Its copies are padded to a multiple of `_COPIES_COMPILED`, since XLA takes seconds to compile a
+    game for each number of them, and a run's evaluations ask for several numbers.
+    """
 
     def __init__(self, task: Task, options: EnvironmentOptions, size: int, render: bool) -> None:
         self._game = game = Game(task, options)
         self.observation_space, self.action_space = game.observation_space, game.action_space
 
     def reset(self, seeds: Sequence[int]) -> Sequence[Any]:
-        self._copies, observations = self._game.reset(np.array(seeds, np.int32))
+        padded = len(seeds) + -len(seeds) % _COPIES_COMPILED
+        self._actions = np.zeros((padded, *self.action_space.shape), self.action_space.dtype)
+        self._leaves, observations = self._game.reset(np.resize(np.int32(seeds), padded))
         return self._rows(observations, len(seeds))
 
     def step(self, actions: Sequence[Any], episodes_left: Sequence[float]) -> RawSteps:
-        chosen = np.asarray(actions, self.action_space.dtype)
-        self._copies, (observations, *flat) = self._game.step(self._copies, chosen)
-        return RawSteps(self._rows(observations, len(chosen)), *map(np.asarray, flat))  # type: ignore[arg-type]
+        size = len(actions)
+        self._actions[:size] = actions
+        self._leaves, (observations, *flat) = self._game.step(self._leaves, self._actions)
+        return RawSteps(self._rows(observations, size), *(np.asarray(x)[:size] for x in flat))  # type: ignore[arg-type]
 
     def render(self) -> Any:
         return None
 
     def _rows(self, observations: Any, size: int) -> Any:
         if isinstance(arrays := jax.tree.map(np.asarray, observations), np.ndarray):
-            return arrays
+            return arrays[:size]
         return [row_of(self.observation_space, arrays, row) for row in range(size)]
 
 

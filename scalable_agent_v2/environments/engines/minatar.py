@@ -24,19 +24,29 @@ def make(task: Task, options: EnvironmentOptions, render: bool = False) -> gymna
 
 
 class MinAtar(gymnasium.Env[np.ndarray, Any]):
+    """It calls the game itself, since MinAtar's wrapper would add a third to a step of Breakout.
+
+    So the sticky actions are here, with the wrapper's random numbers: a seed plays the same game.
+    """
+
     def __init__(self, game: str, **kwargs: Any) -> None:
         self._game = minatar.Environment(game, **kwargs)
         self.observation_space = binary_planes(*self._game.state_shape())
         self.action_space = gymnasium.spaces.Discrete(self._game.num_actions())
+        self._act, self._state = self._game.env.act, self._game.env.state
+        self._stickiness, self._action = self._game.sticky_action_prob, 0
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         self._game.seed(seed)
         self._game.reset()
-        return self._game.state(), {}
+        self._draw = self._game.random.random_sample
+        return self._state(), {}
 
     def step(self, action: int) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        reward, terminated = self._game.act(action)
-        return self._game.state(), reward, terminated, False, {}
+        if self._draw() >= self._stickiness:
+            self._action = action
+        reward, terminated = self._act(self._action)
+        return self._state(), reward, terminated, False, {}
 
     def render(self) -> Any:
         channels = self._game.n_channels

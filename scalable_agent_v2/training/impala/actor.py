@@ -37,8 +37,8 @@ class ActingNetwork:
         with tf.device(devices.HOST):
             self._lock = tf.CriticalSection()
         self._compiled = devices.acting(devices.compiled(self.policy.infer))
-        is_large = "image" in plan.spec.kinds and plan.network.torso != "small"
-        self._infer_on_cpu = with_onednn(self.policy.infer) if is_large else self.policy.infer
+        infer = self.policy.infer
+        self._infer_on_cpu = with_onednn(infer) if plan.has_large_torso else infer
         self.version = 0  # Updates that its weights have had.
 
     def infer(self, step: StepOutput, state: Any) -> Any:
