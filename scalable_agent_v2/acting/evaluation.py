@@ -8,28 +8,36 @@ import math
 import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
-from functools import partial
-from typing import Any
+from typing import Protocol
 
 import numpy as np
-import tensorflow as tf
 
-from scalable_agent_v2.backend import devices, startup
-from scalable_agent_v2.backend.tracing import trace
+from scalable_agent_v2.acting.stage_choice import step_in_graph
+from scalable_agent_v2.acting.worker_episodes import WorkerEpisodes
+from scalable_agent_v2.backend import startup
 from scalable_agent_v2.environments.tasks import EnvironmentOptions, Task
-from scalable_agent_v2.environments.workers.graph import (
-    FinishingEnvironments,
-)
-from scalable_agent_v2.environments.workers.handle import Worker, close_all
+from scalable_agent_v2.environments.workers.handle import Worker
 from scalable_agent_v2.environments.workers.process import Assignment
 from scalable_agent_v2.plan import Plan
-from scalable_agent_v2.structs import Episode, Policy, StepOutput, stateless_seed
+from scalable_agent_v2.structs import Episode, Policy
 
 Evaluation = Future[Mapping[str, list[Episode]]]  # By task.
 
 _EVALUATION_STREAM = 2**31  # Keeps these seeds apart from the actors'.
 _FIRST_OBSERVATIONS = 32  # Of each task.
 _log = logging.getLogger(__name__)
+
+
+class Episodes(Protocol):
+    """Where an evaluation's environments live."""
+
+    def play(self, place: int, work: Assignment) -> list[Episode]:
+        """Plays it to its end. `place` is the same for the same tasks. Any thread may call it."""
+
+    def interrupt(self) -> None:
+        """Makes the threads that are playing give up soon."""
+
+    def close(self) -> None: ...
 
 
 class Evaluator:
@@ -40,12 +48,14 @@ class Evaluator:
     ) -> None:
         self._plan, self._options, self._stop = plan, options, stop
         self._groups = _grouped(list(plan.tasks.values()))
-        count = startup.num_evaluators(len(self._groups))
-        timeout = plan.acting.environment_timeout_seconds
-        self._workers = [Worker(f"evaluator {i}", timeout, stop) for i in range(count)]
-        self._environments = FinishingEnvironments(self._workers, plan.spec)
-        self._in_use = [threading.Lock() for _ in self._workers]
-        self._play_out = _trace_playing(policy, self._environments)
+        self._at_once = startup.num_evaluators(len(self._groups))
+        self._episodes: Episodes
+        if step_in_graph(plan.tasks.values()):
+            from scalable_agent_v2.acting.gymnax_episodes import GymnaxEpisodes  # It loads JAX.
+
+            self._episodes = GymnaxEpisodes(plan, options, policy, stop)
+        else:
+            self._episodes = WorkerEpisodes(plan, options, policy, stop, self._at_once)
         self._background = ThreadPoolExecutor(1, "evaluation")
         self._warned: set[object] = set()
 
@@ -54,15 +64,12 @@ class Evaluator:
         return self._background.submit(self._evaluate, frames, occasion)
 
     def close(self) -> None:
-        for worker in self._workers:
-            worker.interrupt()
+        self._episodes.interrupt()
         self._background.shutdown()
-        close_all(self._workers)
+        self._episodes.close()
 
     def _evaluate(self, frames: int, occasion: str) -> Mapping[str, list[Episode]]:
-        with ThreadPoolExecutor(
-            min(len(self._workers), startup.usable_cores()), "evaluator"
-        ) as pool:
+        with ThreadPoolExecutor(min(self._at_once, startup.usable_cores()), "evaluator") as pool:
             futures = [
                 pool.submit(self._play, tasks, frames, place, occasion)
                 for place, tasks in enumerate(self._groups)
@@ -89,17 +96,15 @@ class Evaluator:
             shares = np.array_split(np.arange(wanted), min(wanted, task.engine.most_evaluated))
             unplayed += [(task, len(share)) for share in shares]
         episodes: list[Episode] = []
-        index = place % len(self._workers)  # Always the one that has kept its environments.
-        with self._in_use[index]:
-            while unplayed:  # Repeats only for environments that were cut.
-                seed = [plan.acting.seed, _EVALUATION_STREAM, frames, place, len(episodes)]
-                by_row, counts = zip(*unplayed, strict=True)
-                work = Assignment(by_row, seed, counts, most_frames, frame=frames)
-                played = self._workers[index].surviving(partial(self._play_work, index, work))
-                done = collections.Counter(each.environment for each in played)
-                left = [(task, count - done[row]) for row, (task, count) in enumerate(unplayed)]
-                unplayed = [(task, count) for task, count in left if count > 0]
-                episodes += played
+        while unplayed:  # Repeats only for environments that were cut.
+            seed = [plan.acting.seed, _EVALUATION_STREAM, frames, place, len(episodes)]
+            by_row, counts = zip(*unplayed, strict=True)
+            work = Assignment(by_row, seed, counts, most_frames, frame=frames)
+            played = self._episodes.play(place, work)
+            done = collections.Counter(each.environment for each in played)
+            left = [(task, count - done[row]) for row, (task, count) in enumerate(unplayed)]
+            unplayed = [(task, count) for task, count in left if count > 0]
+            episodes += played
         return episodes
 
     def _warn_of(self, task: Task, episodes: Sequence[Episode]) -> None:
@@ -117,11 +122,6 @@ class Evaluator:
             ):
                 self._warned.add((key, task.name))
                 _log.warning("The info of %s has no %r, which --info_keys names.", task.name, key)
-
-    def _play_work(self, index: int, work: Assignment) -> list[Episode]:
-        self._workers[index].reset(self._plan.spec, self._options, work)
-        self._play_out(index, self._environments.first(index), stateless_seed(*work.seed))
-        return self._environments.collect(index)
 
 
 def first_observations(plan: Plan, frame: int) -> dict[str, list[np.ndarray]]:
@@ -146,22 +146,3 @@ def _grouped(tasks: Sequence[Task]) -> list[list[Task]]:
         own, size = list(alike), min(most, engine.evaluated_together)
         groups += [own[start : start + size] for start in range(0, len(own), size)]
     return groups
-
-
-def _trace_playing(policy: Policy, environments: FinishingEnvironments) -> Any:
-    """Returns a function that plays a worker's assignment to its end, looping inside the graph."""
-
-    def play_out(index: tf.Tensor, step: StepOutput, seed: tf.Tensor) -> tf.Tensor:
-        def is_playing(_: tf.Tensor, step: StepOutput, __: Any) -> tf.Tensor:
-            return tf.size(step.reward) > 0
-
-        def act(seed: tf.Tensor, step: StepOutput, state: Any) -> Any:
-            output, state = devices.acting(policy.act)(step, state, seed)
-            step, places = environments.step_on(index, output.action)
-            return seed + [0, 1], step, tuple(tf.gather(part, places) for part in state)
-
-        start = seed, step, policy.initial_state(tf.size(step.reward))
-        return tf.while_loop(is_playing, act, start, parallel_iterations=1)[0]
-
-    signature = tf.TensorSpec([], tf.int32), environments.signature, tf.TensorSpec([2], tf.int32)
-    return trace(devices.hosted(play_out), *signature)

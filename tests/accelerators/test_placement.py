@@ -64,7 +64,9 @@ def check_placement(tasks, *counts):
                 plan, count, agent._learn.graph, actors._traced_unroll.graph, inference.graph
             )
             loops = [
-                x for x in graphs.placed_ops(evaluator._play_out.graph) if "While" in x.op.type
+                x
+                for x in graphs.placed_ops(evaluator._episodes._play_out.graph)
+                if "While" in x.op.type
             ]
             assert loops[0].device == graphs.HOST
 

@@ -19,8 +19,7 @@ from scalable_agent_v2 import Config
 from scalable_agent_v2.environments import dmlab30
 from scalable_agent_v2.environments.batches import make_batch
 from scalable_agent_v2.environments.engines import minatar, minatar_speedups
-from scalable_agent_v2.environments.suites import SUITES
-from scalable_agent_v2.environments.suites import MINATAR_GAMES
+from scalable_agent_v2.environments.suites import MINATAR_GAMES, SUITES
 from scalable_agent_v2.environments.tasks import EnvironmentOptions, find_task
 from scalable_agent_v2.environments.workers.handle import Worker
 from scalable_agent_v2.environments.workers.process import Assignment

@@ -8,12 +8,14 @@ import pytest
 import tensorflow as tf
 
 from scalable_agent_v2 import Config
+from scalable_agent_v2.acting.evaluation import Evaluator
 from scalable_agent_v2.acting.player import Player
 from scalable_agent_v2.acting.stages import WorkerStage
 from scalable_agent_v2.environments.batches import make_batch
 from scalable_agent_v2.environments.tasks import EnvironmentOptions, find_task
-from scalable_agent_v2.errors import ConfigError, TaskError
+from scalable_agent_v2.errors import ConfigError, Stopped, TaskError
 from scalable_agent_v2.resolve.plans import resolve
+from scalable_agent_v2.structs import AgentOutput
 from tests.helpers import final_return, rows, run
 
 pytest.importorskip("gymnax")
@@ -24,8 +26,7 @@ OWN = "gymnax/tests.jax_worlds:Countdown"
 def players(tasks, shows_endings=False):
     settings = {"agent": "a2c", "environments_per_actor": 2, "unroll_length": 5}
     plan = resolve(Config(tasks=tasks, level_name="simultaneous", task_aware="input", **settings))
-    explore = functools.partial(plan.agent.explore, plan.make_policy())
-    make = functools.partial(Player, plan, explore, (), Event(), shows_endings=shows_endings)
+    make = functools.partial(Player, plan, plan.make_policy(), Event(), shows_endings=shows_endings)
     yield make()
     with mock.patch("scalable_agent_v2.acting.player.make_stage", WorkerStage):
         yield make()
@@ -63,6 +64,47 @@ def test_a_reward_that_is_not_finite_names_its_task():
     plan = resolve(Config(level_name=f"{OWN}(pay=1e39)", agent="a2c"))
     with pytest.raises(TaskError, match="Countdown.*NaN or infinity"):
         next(players([plan.config.level_name, OWN])).play(0)
+
+
+class Counting:
+    """Its state is the last observation, from which it foresees the next."""
+
+    def initial_state(self, size):
+        return (tf.zeros([size]),)
+
+    def act(self, step, state, seed):
+        now = step.observation[0][:, 0]
+        tf.debugging.assert_equal(tf.where(step.is_first, 0.0, state[0] + 1), now)
+        return AgentOutput(tf.zeros_like(now, tf.int32), now, now), (now,)
+
+
+def evaluate(tasks, stop=None, **settings):
+    plan = resolve(Config(tasks=tasks, normalize_observations=False, **settings))
+    with contextlib.closing(
+        Evaluator(plan, plan.options, Counting(), stop or Event())
+    ) as evaluator:
+        played = evaluator.start(0, "ordinary").result()
+    return {name: [(x.raw_return, x.frames, x.capped) for x in own] for name, own in played.items()}
+
+
+@pytest.mark.parametrize("episodes", [1, 70])
+@pytest.mark.parametrize("in_graph", [True, False])
+def test_an_evaluation_plays_the_episodes_that_are_worked_out_by_hand(in_graph, episodes):
+    tasks = {"limited": f"{OWN}(pay=2)", "ending": f"{OWN}(ends=True)"}
+    tasks |= {"long": f"{OWN}(max_steps_in_episode=450)", "cut": f"{OWN}(max_steps_in_episode=999)"}
+    with mock.patch("scalable_agent_v2.acting.evaluation.step_in_graph", lambda _: in_graph):
+        played = evaluate(tasks, evaluation_episodes=episodes, max_episode_frames=450)
+    expected = {"limited": (6, 3, False), "ending": (2, 2, False)}
+    expected |= {"long": (450, 450, False), "cut": (450, 450, True)}
+    assert played == {name: [episode] * episodes for name, episode in expected.items()}
+
+
+def test_an_evaluation_in_the_graph_can_be_stopped_and_refuses_what_is_not_finite():
+    (stop := Event()).set()
+    with pytest.raises(Stopped):
+        evaluate({"a": OWN, "b": f"{OWN}(pay=2)"}, stop)
+    with pytest.raises(TaskError, match="b.*NaN or infinity"):
+        evaluate({"a": OWN, "b": f"{OWN}(pay=1e39)"}, rescale_tasks=False)
 
 
 def test_ppo_learns_cartpole():

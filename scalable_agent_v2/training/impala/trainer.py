@@ -58,7 +58,7 @@ class ActorLearnerTrainer(Trainer):
             rows = tf.TensorSpec([self._size, self.acting.codec.row_bytes], tf.uint8)
             self._annotate = trace(self._annotated, rows, Clock().seed)
         self._mixer = Mixer(plan, self._codec, self.memory)
-        # Only a large network of images gains more from other cores than the changes of thread cost.
+        # Only a large torso gains more from other cores than the changes of thread cost.
         in_turn = self._hosts.count == 1 and not plan.has_large_torso
         example = self._mixer.signature, np.float32(0), Clock()
         self._learn = trace(self._update, *example, in_turn=in_turn)
