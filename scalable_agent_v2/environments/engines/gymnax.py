@@ -92,7 +92,7 @@ class OwnBatch(Batch):
     def reset(self, seeds: Sequence[int]) -> Sequence[Any]:
         padded = len(seeds) + -len(seeds) % _COPIES_COMPILED
         self._actions = np.zeros((padded, *self.action_space.shape), self.action_space.dtype)
-        self._leaves, observations = self._game.reset(np.resize(np.int32(seeds), padded))
+        self._leaves, observations = self._game.reset(np.resize(seeds, padded).astype(np.int32))
         return self._rows(observations, len(seeds))
 
     def step(self, actions: Sequence[Any], episodes_left: Sequence[float]) -> RawSteps:
