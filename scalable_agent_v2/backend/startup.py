@@ -42,11 +42,12 @@ def _has(cpu_feature: str) -> bool:
 
 
 def spare_keras_extras() -> None:
-    """For our own programs. Keras then loads sooner, and takes less memory.
+    """For our own programs. TensorFlow and Keras then load sooner, and take less memory.
 
-    It can then not plot, resample audio or warp image files. Other code imports these as usual.
+    They can then not plot, resample audio, warp image files or convert JAX's models for TensorFlow
+    Lite. Other code imports these libraries as usual.
     """
-    _hidden_from_keras.extend(["matplotlib", "pandas", "scipy.ndimage", "scipy.signal"])
+    _hidden_from_keras.extend(["jax", "matplotlib", "pandas", "scipy.ndimage", "scipy.signal"])
 
 
 def num_evaluators(num_tasks: int) -> int:

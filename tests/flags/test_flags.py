@@ -149,7 +149,8 @@ from scalable_agent_v2.backend import startup
 startup.spare_keras_extras()
 startup.start_tensorflow()
 import scalable_agent_v2.run.train, scalable_agent_v2.training.impala.trainer
-print(*{"grpc", "matplotlib", "pandas", "scipy.ndimage", "scipy.signal"} & sys.modules.keys())
+unused = {"grpc", "jax", "matplotlib", "pandas", "scipy.ndimage", "scipy.signal"}
+print(*unused & sys.modules.keys())
 import matplotlib, pandas, scipy.ndimage  # A report or a user's environment still can.
 """
     assert subprocess.check_output([sys.executable, "-c", program], cwd=ROOT).split() == []
