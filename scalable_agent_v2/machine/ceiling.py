@@ -46,6 +46,8 @@ def benchmark(given: Config, seconds: float) -> dict[str, Any]:
         )
         environment = _environment_cost(plan)
         forward, training = _network_costs_in_a_new_process(plan)
+        if plan.replay and plan.replay.keeps_fresh:  # It learns from more rows than are played.
+            training /= 1 - plan.replay_ratio
         start_tensorflow(config)
         from scalable_agent_v2.cluster import hardware  # It loads TensorFlow.
 

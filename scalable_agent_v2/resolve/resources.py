@@ -56,6 +56,8 @@ def refuse_too_large(
     length = config.unroll_length + 1
     environments = actors * config.environments_per_actor
     learned = (config.batch_size or environments) * (2 if config.replay else length)
+    if setting_in(config.method, "keeps_fresh"):  # The replayed rows are added to each batch.
+        learned /= 1 - (setting_in(config.method, "replay_ratio") or 0)
     # Copies in flight, and the learner's float activations.
     batches = _numbers(spec) * 3 * environments * length + actors * _BYTES_OF_A_WORKER
     batches += learned * (12 * _numbers(spec) + 16 * (config.hidden_size or 0))

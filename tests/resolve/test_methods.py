@@ -213,3 +213,11 @@ def test_help_shows_each_method_with_its_settings_and_the_defaults():
     assert all(f" {name} " in text for name in BUILT_IN)
     assert "Told: boundaries. cost=10.0" in text and "teacher_tau=0.005" in text
     assert "Default: adam; rmsprop for dmlab; muon for impala minatar, impala crossing," in text
+
+
+def test_the_rows_that_anchor_adds_count_towards_the_memory(monkeypatch):
+    monkeypatch.setattr("scalable_agent_v2.resolve.resources.usable_memory", lambda: 2e9)
+    large = Config(level_name="minatar/breakout", batch_size=8192, num_actors=1)
+    resolve(large.changed(method="anchor(replay_ratio=0.75,keeps_fresh=False)"))
+    with pytest.raises(ConfigError, match="of memory .* Lower --batch_size"):
+        resolve(large.changed(method="anchor(replay_ratio=0.75)"))

@@ -10,8 +10,9 @@ import tensorflow as tf
 from PIL import Image
 
 from flags.main import exit_status
-from scalable_agent_v2 import load_policy
+from scalable_agent_v2 import Config, load_policy
 from scalable_agent_v2.errors import ConfigError
+from scalable_agent_v2.machine import ceiling
 from tests import worlds
 from tests.helpers import ROOT, finished, run, weights, world
 
@@ -98,6 +99,15 @@ def test_the_benchmark_accounts_for_the_time(capsys, monkeypatch):
     )
     output = capsys.readouterr().out
     assert "of the ceiling" in output and "Try: " in output and not list(Path().iterdir())
+
+
+@pytest.mark.parametrize("method, rows_learned", [("clear", 1), ("anchor(replay_ratio=0.75)", 4)])
+def test_the_ceiling_counts_the_rows_that_a_method_adds(monkeypatch, method, rows_learned):
+    monkeypatch.setattr(ceiling, "_environment_cost", lambda _: 1.0)
+    monkeypatch.setattr(ceiling, "_network_costs_in_a_new_process", lambda _: (2.0, 5.0))
+    monkeypatch.setattr(ceiling, "_training_loop", lambda *_: (1.0, 1.0, 1.0))
+    found = ceiling.benchmark(Config(level_name="minatar/breakout", method=method), seconds=1)
+    assert found["ceiling"] == pytest.approx(found["cores"] / (1 + 2 + 5 * rows_learned))
 
 
 @pytest.mark.slow
