@@ -8,7 +8,7 @@ import argparse
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,23 +24,41 @@ NETWORKS = {
 }
 
 
-def write_network(name: str, folder: Path) -> None:
+class Program(NamedTuple):
+    function: Callable[..., Any]
+    inputs: Any
+    state: Sequence[Any]  # The variables that it may use.
+    samples: int  # In one call.
+
+    def of_flat(self, *flat: Any) -> Any:
+        import tensorflow as tf
+
+        return self.function(*tf.nest.pack_sequence_as(self.inputs, flat))
+
+
+def write_network(name: str, folder: Path, precision: str) -> None:
+    """Whatever the programs' precision, the results that they are held to are those of float32."""
+    from scalable_agent_v2.machine.agreement import played_batches
+    from scalable_agent_v2.target_updates import update_target_variables
+
+    plans = [resolve(NETWORKS[name].changed(precision=x)) for x in (precision, "float32")]
+    tested, exact = policies = [plan.make_policy() for plan in plans]
+    update_target_variables(tested.variables, exact.variables)
+    batch = played_batches(plans[1], exact)[-1]
+    programs = [_programs(*pair, batch) for pair in zip(plans, policies, strict=True)]
+    for kind in programs[0]:
+        _write(folder / f"{name}-{kind}", programs[0][kind], programs[1][kind])
+
+
+def _programs(plan: Any, policy: Any, batch: Any) -> dict[str, Program]:
     import tensorflow as tf
 
     from scalable_agent_v2.learning.learner import Learner
-    from scalable_agent_v2.machine.agreement import played_batches
 
-    plan = resolve(NETWORKS[name].changed(precision="float32"))
-    policy = plan.make_policy()
-    learner, batch = (
-        Learner(plan.agent, policy, plan.methods, plan.learner),
-        played_batches(plan, policy)[-1],
-    )
+    learner = Learner(plan.agent, policy, plan.methods, plan.learner)
     state, steps, _ = batch.unrolls
-    step, (length, size) = (
-        tf.nest.map_structure(lambda x: x[0], steps),
-        batch.cloning_target.shape[:2],
-    )
+    step = tf.nest.map_structure(lambda x: x[0], steps)
+    length, size = batch.cloning_target.shape[:2]
 
     def update(*inputs: Any) -> Sequence[tf.Tensor]:
         before = [tf.identity(weight) for weight in policy.weights]
@@ -49,31 +67,28 @@ def write_network(name: str, folder: Path) -> None:
         return metrics["total_loss"], metrics["gradient_norm"], tf.concat(change, 0)
 
     held = [*policy.variables, *tf.nest.flatten(learner.state)]
-    _write(folder / f"{name}-inference", lambda *x: policy.infer(*x)[:2], (step, state), held, size)
     inputs = batch, np.float32(plan.config.learning_rate), plan.clock_at(0, 0, 1)
-    _write(folder / f"{name}-update", update, inputs, held, length * size)
+    return {
+        "inference": Program(lambda *x: policy.infer(*x)[:2], (step, state), held, size),
+        "update": Program(update, inputs, held, length * size),
+    }
 
 
-def _write(
-    path: Path, function: Callable[..., Any], inputs: Any, state: Sequence[Any], samples: int
-) -> None:
+def _write(path: Path, tested: Program, exact: Program) -> None:
     """The program takes its inputs and then its variables. Its first results are the function's."""
     import tensorflow as tf
 
-    def of_flat(*flat: tf.Tensor) -> Any:
-        return function(*tf.nest.pack_sequence_as(inputs, flat))
-
-    flat = list(map(tf.convert_to_tensor, tf.nest.flatten(inputs)))
-    compiled = tf.function(of_flat, jit_compile=True, autograph=False)
+    flat = list(map(tf.convert_to_tensor, tf.nest.flatten(tested.inputs)))
+    compiled = tf.function(lambda *x: tested.of_flat(*x), jit_compile=True, autograph=False)
     program = compiled.experimental_get_compiler_ir(*flat)(stage="stablehlo")
     traced = compiled.get_concrete_function(*flat)
-    variables = {id(variable.handle): variable for variable in state}
+    variables = {id(variable.handle): variable for variable in tested.state}
     values = [variables.get(id(each), each).numpy() for each in (*flat, *traced.captured_inputs)]
-    results = tf.function(of_flat, autograph=False)(*flat)  # Without XLA.
+    results = tf.function(lambda *x: exact.of_flat(*x), autograph=False)(*flat)  # Without XLA.
     path.with_suffix(".mlir").write_text(portable(program))
     arrays = {f"input{i}": x for i, x in enumerate(values)}
     arrays |= {f"result{i}": x.numpy() for i, x in enumerate(results)}
-    np.savez_compressed(path.with_suffix(".npz"), samples=samples, **arrays)
+    np.savez_compressed(path.with_suffix(".npz"), samples=tested.samples, **arrays)
 
 
 def portable(program: str) -> str:
@@ -90,8 +105,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--networks", nargs="+", choices=NETWORKS, default=list(NETWORKS))
+    parser.add_argument("--precision", choices=("float32", "bfloat16"), default="float32")
     arguments = parser.parse_args()
     startup.start_tensorflow()
     arguments.folder.mkdir(parents=True, exist_ok=True)
     for network in arguments.networks:
-        write_network(network, arguments.folder)
+        write_network(network, arguments.folder, arguments.precision)
