@@ -10,9 +10,7 @@ COPY . /opt/scalable_agent_v2
 RUN pip install --no-cache-dir -c /opt/scalable_agent_v2/constraints.txt "/opt/scalable_agent_v2[all]"
 USER 1000
 WORKDIR /home/agent
-RUN python -c "from dynamic_batching.library import load_ops; assert load_ops()" \
-    && python -c "from scalable_agent_v2.environments.workers.graph import load_ops; assert load_ops()" \
-    && python -c "from scalable_agent_v2.networks.fused import load_ops; assert load_ops()"
+RUN python -m scalable_agent_v2.machine.ops
 ENTRYPOINT ["scalable-agent"]
 CMD ["--help"]
 

@@ -3,10 +3,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: train test lint docs reference trials
+.PHONY: train ops test lint docs reference trials
 
 train: .venv/installed
 	$(BIN)/python experiment.py --mode=train --level_name=sequential $(FLAGS)
+
+# A run compiles the C++ ops when it first needs them. This does it now, and fails if one cannot be.
+ops: .venv/installed
+	$(BIN)/python -m scalable_agent_v2.machine.ops
 
 # The tests start hundreds of processes, which may not be allowed to write bytecode themselves.
 test: .venv/installed-for-tests
