@@ -94,10 +94,8 @@ class GymnaxEpisodes:
         @devices.compiled
         def step(world: World, action: tf.Tensor, counts: tf.Tensor, most_frames: tf.Tensor) -> Any:
             record, _ = world = self._worlds.step(((name, copies),), world, action)
-            has_ended, is_sound = (
-                record.step.terminated | record.step.is_last,
-                is_finite(record.step),
-            )
+            has_ended = record.step.terminated | record.step.is_last
+            is_sound = is_finite(record.step)
             is_over = has_ended | (tf.cast(record.lengths, tf.float64) >= most_frames)
             goes_on = ~tf.reduce_any(counts & (is_over | ~is_sound))
             return goes_on, world, (is_over, has_ended, is_sound)

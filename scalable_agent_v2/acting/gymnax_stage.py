@@ -39,9 +39,8 @@ class GymnaxStage:
         groups = tuple((name, len(list(rows))) for name, rows in itertools.groupby(tasks))
         before, world = self._playing.get(actor, (None, None))
         if has_restarted := groups != before:
-            seeds = np.random.default_rng(list(stream)).integers(
-                2**31, size=len(tasks), dtype=np.int32
-            )
+            random = np.random.default_rng(list(stream))
+            seeds = random.integers(2**31, size=len(tasks), dtype=np.int32)
             with self._tracing:
                 world = self._worlds.reset(groups, seeds)
                 if groups not in self._unrolls:

@@ -55,7 +55,7 @@ def refuse_too_large(
     actors = config.local_actors
     length = config.unroll_length + 1
     environments = actors * config.environments_per_actor
-    learned = (config.batch_size or environments) * (2 if config.replay else length)
+    learned: float = (config.batch_size or environments) * (2 if config.replay else length)
     if setting_in(config.method, "keeps_fresh"):  # The replayed rows are added to each batch.
         learned /= 1 - (setting_in(config.method, "replay_ratio") or 0)
     # Copies in flight, and the learner's float activations.
