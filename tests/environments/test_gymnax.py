@@ -15,8 +15,8 @@ from scalable_agent_v2.environments.batches import make_batch
 from scalable_agent_v2.environments.tasks import EnvironmentOptions, find_task
 from scalable_agent_v2.errors import ConfigError, Stopped, TaskError
 from scalable_agent_v2.resolve.plans import resolve
-from scalable_agent_v2.structs import AgentOutput
 from tests.helpers import final_return, rows, run
+from tests.policies import Counting
 
 pytest.importorskip("gymnax")
 pytestmark = pytest.mark.slow
@@ -64,18 +64,6 @@ def test_a_reward_that_is_not_finite_names_its_task():
     plan = resolve(Config(level_name=f"{OWN}(pay=1e39)", agent="a2c"))
     with pytest.raises(TaskError, match="Countdown.*NaN or infinity"):
         next(players([plan.config.level_name, OWN])).play(0)
-
-
-class Counting:
-    """Its state is the last observation, from which it foresees the next."""
-
-    def initial_state(self, size):
-        return (tf.zeros([size]),)
-
-    def act(self, step, state, seed):
-        now = step.observation[0][:, 0]
-        tf.debugging.assert_equal(tf.where(step.is_first, 0.0, state[0] + 1), now)
-        return AgentOutput(tf.zeros_like(now, tf.int32), now, now), (now,)
 
 
 def evaluate(tasks, stop=None, **settings):

@@ -26,9 +26,9 @@ from scalable_agent_v2.resolve.plans import resolve
 from scalable_agent_v2.run import display
 from scalable_agent_v2.storage import checkpoints
 from scalable_agent_v2.storage.folder import RunFolder
-from scalable_agent_v2.structs import AgentOutput
 from tests import worlds
 from tests.helpers import PAIR, ROOT, contents, rows, run, saved_frames, weights, world
+from tests.policies import Counting
 
 SMALL = {"num_actors": 2, "environments_per_actor": 4, "batch_size": 8, "unroll_length": 5}
 
@@ -346,17 +346,6 @@ def test_tasks_that_are_evaluated_together_keep_their_own_counts_and_states(monk
     monkeypatch.setattr("scalable_agent_v2.backend.startup.usable_cores", lambda: 2)
     lengths = {world(f"Count(length={length})"): length for length in (2, 9, 4)}
     plan = resolve(Config(tasks=list(lengths), evaluation_episodes=7))
-
-    class Counting:
-        """Its state is the last observation, from which it foresees the next."""
-
-        def initial_state(self, size):
-            return (tf.zeros([size]),)
-
-        def act(self, step, state, seed):
-            now = step.observation[0][:, 0]
-            tf.debugging.assert_equal(tf.where(step.is_first, 0.0, state[0] + 1), now)
-            return AgentOutput(tf.zeros_like(now, tf.int32), now, now), (now,)
 
     with contextlib.closing(Evaluator(plan, plan.options, Counting(), threading.Event())) as own:
         played = own.start(0, "ordinary").result()
