@@ -45,9 +45,9 @@ def _cells(results: Results) -> Iterator[tuple[str, dict[str, str]]]:
         cost, runs = costs.loc[name], len(_GAMES) if name == SEPARATE else 1
         cells = {
             "Is told": _TOLD[cost["told"]],
-            "Parameters": f"{runs} × " * (runs > 1) + f"{cost['parameters']:,.0f}",
+            "Parameters": f"{runs} × " * (runs > 1) + f"{cost['parameters'] / runs:,.0f}",
             "Replay, MB": f"{cost['replay_bytes'] / 1e6:.0f}" if cost["replay_bytes"] else "",
-            "Minutes": f"{runs * cost['seconds'] / 60:.1f}",
+            "Minutes": f"{cost['seconds'] / 60:.1f}",
         }
         for game, title in _GAMES.items():
             final = finals[name, f"minatar/{game}"]

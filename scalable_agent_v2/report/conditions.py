@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from scalable_agent_v2.report.collect import Collection, Run
+from scalable_agent_v2.report.collect import SEPARATE, Collection, Run
 from scalable_agent_v2.settings.config import EVALUATION, FIELDS, SHAPE_RESULTS, as_typed
 
 _COSTS = {  # Of one run: its summary's key, and the title, unit and format in a table.
@@ -25,18 +25,24 @@ _SHAPING = [
 
 
 def methods_and_costs(collection: Collection) -> pd.DataFrame:
-    """A row for each condition. A cost is the median over its finished runs."""
+    """A row for each condition. A cost is the median over its finished runs.
+
+    The specialists' costs are added up over the tasks, since their score takes all of them.
+    """
     rows = [
         (run.folder.read_summary() if run.folder.is_finished() else {})
         | {"condition": run.condition, "method": run.config.method, "told": run.folder.read_told()}
         | {"results": "stored" if run.is_stored else "run here"}
         | {"evaluation_policy": run.config.evaluation_policy, "replay_bytes": _replay_bytes(run)}
+        | {"speciality": run.config.tasks[0] if run.condition.lower() == SEPARATE else ""}
         for run in collection.runs
     ]
-    table = pd.DataFrame(
-        rows, columns=["condition", "method", "told", *_COSTS, "evaluation_policy", "results"]
-    )
-    rules: dict[str, Any] = {"method": "last", "told": "last"} | dict.fromkeys(_COSTS, "median")
+    columns = ["condition", "method", "told", *_COSTS, "evaluation_policy", "results", "speciality"]
+    table = pd.DataFrame(rows, columns=columns)
+    medians = table.groupby(["condition", "speciality"])[[*_COSTS]].median()
+    costs = medians.groupby("condition").agg(lambda own: own.sum(skipna=False))
+    table = table.drop(columns=[*_COSTS]).join(costs, on="condition")
+    rules: dict[str, Any] = {"method": "last", "told": "last"} | dict.fromkeys(_COSTS, "last")
     rules |= {"evaluation_policy": "last", "results": lambda own: " and ".join(sorted({*own}))}
     return table.groupby("condition", sort=False, as_index=False).agg(rules)
 

@@ -113,6 +113,7 @@ def test_the_league_is_whole_and_its_standings_are_printed_last_with_the_best_fi
     title, _, _, *rows = standings.splitlines()
     assert title == "Scores and costs:"
     assert [row.split()[0] for row in rows] == ["separate", "clear", "none"]
+    assert "796,629" in rows[0] and "265,543" in rows[1], "There are three specialists."
 
 
 def test_a_users_method_can_be_swept_as_ours_were():
