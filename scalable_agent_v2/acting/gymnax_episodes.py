@@ -1,6 +1,5 @@
 """Plays an evaluation's episodes of gymnax's environments inside a graph, with no worker."""
 
-import contextlib
 import itertools
 import threading
 from collections.abc import Callable
@@ -11,7 +10,7 @@ import tensorflow as tf
 
 from scalable_agent_v2.acting.gymnax_worlds import NOT_FINITE, GymnaxWorlds, World, is_finite
 from scalable_agent_v2.backend import devices
-from scalable_agent_v2.backend.tracing import one_thread, trace
+from scalable_agent_v2.backend.tracing import executor_of, trace
 from scalable_agent_v2.environments.tasks import EnvironmentOptions, Task
 from scalable_agent_v2.environments.workers.graph import step_signature, with_rows
 from scalable_agent_v2.environments.workers.process import Assignment
@@ -34,7 +33,7 @@ class GymnaxEpisodes:
         self._worlds, self._policy, self._stop = GymnaxWorlds(plan, options), policy, stop
         self._state = with_rows(policy.initial_state(2), None)
         # Traced here, so that a mistake in a method's policy shows before the run begins.
-        with (one_thread(held_threads=1) or contextlib.nullcontext)():  # As the loop around it is.
+        with executor_of(held_threads=1)():  # As the loop around it is.
             act = tf.function(lambda *inputs: policy.act(*inputs), autograph=False)
             self._act = act.get_concrete_function(
                 step_signature(plan.spec, None), self._state, tf.TensorSpec([2], tf.int32)

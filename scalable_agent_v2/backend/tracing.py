@@ -23,7 +23,7 @@ def trace(
     threads can be waiting at once; a pool with none to spare runs it in the ordinary way.
     A function with collective ops cannot run `in_turn`.
     """
-    executor = (in_turn and one_thread(held_threads)) or contextlib.nullcontext
+    executor = executor_of(held_threads) if in_turn else contextlib.nullcontext
     # With a device's name, an array becomes a tensor without running an op.
     device = "" if executor is contextlib.nullcontext else tf.config.list_logical_devices()[0].name
     specs = [
@@ -69,6 +69,11 @@ def elements_of(dataset: tf.data.Dataset) -> Iterator[Any]:
             raise StopIteration from None
 
     return iter(element, object())  # Unlike a generator, it goes on after an error.
+
+
+def executor_of(held_threads: int) -> Callable[[], Any]:
+    """Returns the context in which `trace` traces and calls a function."""
+    return one_thread(held_threads) or contextlib.nullcontext
 
 
 def one_thread(held_threads: int) -> Callable[[], Any] | None:
