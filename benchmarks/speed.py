@@ -88,6 +88,10 @@ for agent, settings in AGENTS.items():
 WORKLOADS["PPO-release"] = Workload(AGENTS["PPO"], RELEASE)
 COMPILED = AGENTS["PPO"] | {"level_name": "gymnax/CartPole-v1", "total_environment_frames": 10**6}
 WORKLOADS |= {"PPO-gymnax": Workload(COMPILED), "PPO-gymnax-peer": Workload(COMPILED, "rejax")}
+SLOW_STEPS = AGENTS["PPO"] | BURN | {"total_environment_frames": 8192}
+WORKLOADS["PPO-burn"] = Workload(SLOW_STEPS)
+for name in ("PPO", "PPO-burn"):
+    WORKLOADS[f"{name}-workers"] = Workload(WORKLOADS[name].settings | {"workers_per_actor": 2})
 USUAL = [name for name in WORKLOADS if "bfloat16" not in name or has_bfloat16()]
 for size in (64, 128, 256, 512, 1024, 2048):
     WORKLOADS[f"MinAtar-peer-{size}"] = Workload(breakout(size), "sample_factory")
@@ -97,6 +101,7 @@ RATIOS = [
     *((name, f"{name}-peer") for name in ("Pong", "MinAtar", *AGENTS, "PPO-gymnax")),
     *((name, "narrow-release") for name in ("narrow", "narrow-gymnax")),
     ("PPO", "PPO-release"),
+    *((f"{name}-workers", name) for name in ("PPO", "PPO-burn")),
     ("Pong-bfloat16", "Pong-peer"),
     ("burn", "burn-1-core"),
 ]

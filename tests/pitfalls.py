@@ -191,3 +191,11 @@ class Sum(gymnasium.Env):
         if self.shown[0] == 3:
             time.sleep(self.pause)  # A negative one raises.
         return self.shown, float(action), self.shown[0] == 5, False, {}
+
+
+class GlobalDice(Sum):
+    """Begins with numbers from NumPy's global generator, and not from its own."""
+
+    def reset(self, *, seed=None, options=None):
+        self.shown = np.float32([0, *np.random.random(2)])
+        return self.shown, {}

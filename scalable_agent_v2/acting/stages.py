@@ -10,8 +10,9 @@ from scalable_agent_v2.backend import devices
 from scalable_agent_v2.backend.tracing import trace
 from scalable_agent_v2.environments.tasks import EnvironmentOptions
 from scalable_agent_v2.environments.workers.graph import TrainingEnvironments, step_signature
-from scalable_agent_v2.environments.workers.handle import Worker, close_all
+from scalable_agent_v2.environments.workers.handle import close_all
 from scalable_agent_v2.environments.workers.process import Assignment
+from scalable_agent_v2.environments.workers.team import Team
 from scalable_agent_v2.plan import Plan
 from scalable_agent_v2.structs import ActorOutput, AgentOutput, Episode, StepOutput
 
@@ -91,45 +92,50 @@ def _stacked(array: tf.TensorArray, size: int) -> tf.Tensor:
 
 
 class WorkerStage:
-    """Each actor's environments live in a process of their own."""
+    """Each actor's environments live in worker processes of its own."""
 
     def __init__(
         self, plan: Plan, options: EnvironmentOptions, script: Script, stop: threading.Event
     ) -> None:
         settings, self._plan, self._options = plan.acting, plan, options
-        timeout, names = settings.environment_timeout_seconds, range(settings.num_actors)
-        self._workers = [Worker(f"actor {index}", timeout, stop) for index in names]
-        signature = step_signature(plan.spec, settings.environments_per_actor)
-        self._environments = TrainingEnvironments(self._workers, signature)
+        timeout, rows = settings.environment_timeout_seconds, settings.environments_per_actor
+        names = [f"actor {index}" for index in range(settings.num_actors)]
+        self._teams = [Team(x, settings.workers_per_actor, rows, timeout, stop) for x in names]
+        self._workers = [worker for team in self._teams for worker in team.workers]
+        signature = step_signature(plan.spec, rows)
+        self._environments = TrainingEnvironments(self._teams, signature)
 
-        def unroll(index: Any, channel: Any, first: StepOutput, state: Any, *arguments: Any) -> Any:
+        def unroll(
+            index: Any, channels: Any, first: StepOutput, state: Any, *arguments: Any
+        ) -> Any:
             def step(world: Any, action: tf.Tensor) -> Any:
-                return (self._environments.step(index, channel, world[0][0], action),), ()
+                return (self._environments.step(index, channels, world[0][0], action),), ()
 
             *_, unrolls, state = play_unroll(
                 script, step, ((first,), ()), settings.unroll_length, state, arguments
             )
             return script.finish(unrolls, *arguments), state
 
-        channel = tf.TensorSpec([None], tf.int64)
-        example = tf.TensorSpec([], tf.int32), channel, signature, script.state, *script.arguments
+        channels = tf.TensorSpec([None, None], tf.int64)
+        example = tf.TensorSpec([], tf.int32), channels, signature, script.state, *script.arguments
         self._unroll = trace(devices.hosted(unroll), *example, held_threads=script.held_threads)
 
     def play(
         self, actor: int, tasks: list[str], stream: Sequence[int], frame: int, *inputs: Any
     ) -> Turn:
-        plan, worker = self._plan, self._workers[actor]
+        plan, team = self._plan, self._teams[actor]
 
         def play() -> Turn:
-            if has_restarted := tasks != worker.tasks:
+            if has_restarted := tasks != team.tasks:
                 work = Assignment([plan.tasks[name] for name in tasks], stream, frame=frame)
-                worker.reset(plan.spec, self._options, work)
-            worker.frame[0], first = frame, self._environments.current(actor)
+                team.reset(plan.spec, self._options, work)
+            team.set_frame(frame)
+            first = self._environments.current(actor)
             with tf.device(devices.HOST):  # Or its arguments would make a detour over a GPU.
-                delivered, state = self._unroll(actor, worker.channel, first, *inputs)
+                delivered, state = self._unroll(actor, team.channels, first, *inputs)
             return Turn(delivered, state, self._environments.collect(actor), has_restarted)
 
-        return worker.surviving(play)
+        return team.surviving(play)
 
     def interrupt(self) -> None:
         for worker in self._workers:

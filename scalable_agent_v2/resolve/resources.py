@@ -38,7 +38,7 @@ def runs_at_once(cores: int) -> int:
 
 def worker_bytes(config: Config, num_tasks: int) -> float:
     """All workers together may keep environments in a quarter of the memory."""
-    return usable_memory() / 4 / (config.local_actors + startup.num_evaluators(num_tasks))
+    return usable_memory() / 4 / (config.local_workers + startup.num_evaluators(num_tasks))
 
 
 def likely_replay_bytes(config: Config, spec: SharedSpec, frames: float = math.inf) -> float:
@@ -52,14 +52,13 @@ def refuse_too_large(
         config.total_environment_frames > MAX_PHASES * np.mean(config.frames_per_task)
     ):
         raise ConfigError(f"The run has over {MAX_PHASES:,} phases; raise --frames_per_task.")
-    actors = config.local_actors
     length = config.unroll_length + 1
-    environments = actors * config.environments_per_actor
+    environments = config.local_actors * config.environments_per_actor
     learned: float = (config.batch_size or environments) * (2 if config.replay else length)
     if setting_in(config.method, "keeps_fresh"):  # The replayed rows are added to each batch.
         learned /= 1 - (setting_in(config.method, "replay_ratio") or 0)
     # Copies in flight, and the learner's float activations.
-    batches = _numbers(spec) * 3 * environments * length + actors * _BYTES_OF_A_WORKER
+    batches = _numbers(spec) * 3 * environments * length + config.local_workers * _BYTES_OF_A_WORKER
     batches += learned * (12 * _numbers(spec) + 16 * (config.hidden_size or 0))
     # Each step holds a policy, and the losses make several more of that size.
     outputs = sum(spec.actions.counts) or spec.actions.size

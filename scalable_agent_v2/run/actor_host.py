@@ -21,7 +21,7 @@ from scalable_agent_v2.settings.config import FIELDS, Config
 from scalable_agent_v2.settings.parts import ClusterSettings
 from scalable_agent_v2.training.impala.actor import ActingNetwork, Actors
 
-_OF_THIS_HOST = ("dataset_path", "level_cache_path", "threads_per_op")
+_OF_THIS_HOST = ("dataset_path", "level_cache_path", "threads_per_op", "workers_per_actor")
 _CHANNEL_OPTIONS = [
     ("grpc.enable_http_proxy", 0),
     ("grpc.max_receive_message_length", -1),

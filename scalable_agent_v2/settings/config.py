@@ -31,6 +31,7 @@ OFF_POLICY, GENERATIVE, CLUSTER = "DQN, TD3 and SAC", "Generative replay", "Clus
 LOOKING_BACK, PPO = "Looking back", "PPO"
 # These may change when a run goes on, and yet they shape its results.
 SHAPE_RESULTS = {"num_actors", "environments_per_actor", "deterministic", "precision"}
+SHAPE_RESULTS |= {"workers_per_actor"}  # Each worker has its own global random generators.
 SHAPE_RESULTS |= {"max_episode_frames", "evaluation_episodes", "test_num_episodes"}
 _FRAMES = integer(1, 10**15)
 _TASK_LISTS = ("tasks", "evaluation_tasks", "shared_tasks")
@@ -279,11 +280,14 @@ class Config:
         "The run's folder. Default: runs/<agent>-<level>-<seed>-<hash of what shapes the result>.",
         learning=False)
     num_actors: int = option(EXECUTION, integer(1, 1024),
-        "Actors. Each has one process for its environments. Default: by cores, up to 8; 4 for "
-        "dmlab.", learning=False)
+        "Actors, each with environments of its own. Default: by cores, up to 8; 4 for dmlab.",
+        learning=False)
     environments_per_actor: int = option(EXECUTION, integer(1, 4096),
         "Environments that an actor steps at once. The actors share the default between them.",
         learning=False)
+    workers_per_actor: int = option(EXECUTION, integer(1, 1024),
+        "Processes that share an actor's environments, and step them at the same time. Every agent "
+        "but IMPALA has one actor, so this gives it more cores. Default: 1.", learning=False)
     deterministic: bool = option(EXECUTION, boolean,
         "Runs actors and learner in turn, with deterministic ops: a seed then fixes the weights.",
         learning=False)
@@ -384,6 +388,10 @@ class Config:
     @property
     def local_actors(self) -> int:
         return 1 if self.has_actor_hosts else self.num_actors or 1
+
+    @property
+    def local_workers(self) -> int:
+        return self.local_actors * (self.workers_per_actor or 1)
 
     @property
     def is_task_aware(self) -> bool:

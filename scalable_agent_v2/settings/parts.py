@@ -62,6 +62,7 @@ class ActingSettings:
     environment_timeout_seconds: float
     deterministic: bool
     num_actors: int = 1
+    workers_per_actor: int = 1
 
     @property
     def unroll_frames(self) -> int:

@@ -282,11 +282,11 @@ def test_a_slow_evaluation_plays_the_weights_of_its_own_frame():
     assert long[:4] == short and long[-1]["mean_return"] > short[-1]["mean_return"]
 
 
-@pytest.mark.parametrize("fault", ["hang", "exit"])
-def test_a_lost_worker_is_replaced(fault, caplog):
+@pytest.mark.parametrize(("fault", "workers"), [("hang", 1), ("exit", 1), ("exit", 2)])
+def test_a_lost_worker_is_replaced(fault, workers, caplog):
     task = f"Faulty(fault={fault},marker=once)"
     settings = SMALL | {"evaluations_per_phase": 0, "normalize_observations": False}
-    run(task, 2000, environment_timeout_seconds=3, **settings)
+    run(task, 2000, environment_timeout_seconds=3, workers_per_actor=workers, **settings)
     assert saved_frames() >= 2000 and "Starting another process (1 of 3)" in caplog.text
 
 

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -11,7 +11,10 @@ import tensorflow as tf
 from dynamic_batching.library import load_library
 from scalable_agent_v2.environments.spaces import SharedSpec
 from scalable_agent_v2.environments.workers.handle import Worker
+from scalable_agent_v2.environments.workers.team import Team
 from scalable_agent_v2.structs import Episode, StepOutput
+
+Host = TypeVar("Host", Worker, Team)
 
 
 def step_signature(spec: SharedSpec, size: int | None) -> StepOutput:
@@ -37,17 +40,18 @@ def load_ops() -> Any | None:
     return load_library(source, "the op that steps environments", "each step goes through Python")
 
 
-class _Workers:
+class _Workers(Generic[Host]):
     """Workers are picked by index, so that one traced function serves them all.
 
     Errors do not cross the graph, which would mangle them: `collect` raises them afterwards.
     """
 
-    def __init__(self, workers: Sequence[Worker], signature: StepOutput) -> None:
-        self.workers, self.signature = workers, signature
+    def __init__(self, workers: Sequence[Host], signature: StepOutput) -> None:
+        self.workers: Sequence[Host] = workers
+        self.signature = signature
         self._errors: dict[int, BaseException] = {}
 
-    def _attempt(self, index: int, work: Callable[[Worker], Any]) -> Any:
+    def _attempt(self, index: int, work: Callable[[Host], Any]) -> Any:
         """Returns None if this worker has failed, now or earlier."""
         if index not in self._errors:
             try:
@@ -61,23 +65,19 @@ class _Workers:
         if index in self._errors:
             raise self._errors.pop(index)
 
-    def _shown(self, index: int) -> list[np.ndarray]:
-        *flat, observation = self.workers[index].output
-        return [*flat, *observation]
 
-
-class TrainingEnvironments(_Workers):
+class TrainingEnvironments(_Workers[Team]):
     def current(self, index: int) -> StepOutput:
-        return _as_step([array.copy() for array in self._shown(index)])
+        return _as_step(self.workers[index].copied_fields())
 
     def step(
-        self, index: tf.Tensor, channel: tf.Tensor, before: StepOutput, action: tf.Tensor
+        self, index: tf.Tensor, channels: tf.Tensor, before: StepOutput, action: tf.Tensor
     ) -> StepOutput:
-        """Call it inside `tf.function`, with that worker's `channel`."""
+        """Call it inside `tf.function`, with that team's `channels`."""
         specs = tf.nest.flatten(self.signature)
         if (ops := load_ops()) is None:
             return _as_step(_in_python(self._step, [index, action], specs))
-        fields, is_done = ops.step_worker(channel, action, tf.nest.flatten(before))
+        fields, is_done = ops.step_workers(channels, action, tf.nest.flatten(before))
         is_done.set_shape([])
 
         def finish(*_: Any) -> Any:
@@ -93,15 +93,15 @@ class TrainingEnvironments(_Workers):
         return self.workers[index].take_episodes()
 
     def _step(self, index: np.ndarray, action: np.ndarray) -> list[np.ndarray]:
-        self._attempt(int(index), lambda worker: worker.step_quietly(action))
-        return [array.copy() for array in self._shown(int(index))]
+        self._attempt(int(index), lambda team: team.step_quietly(action))
+        return self.workers[int(index)].copied_fields()
 
     def _finish(self, index: np.ndarray) -> list[np.ndarray]:
-        self._attempt(int(index), Worker.finish_step)
-        return [array.copy() for array in self._shown(int(index))]
+        self._attempt(int(index), Team.finish_step)
+        return self.workers[int(index)].copied_fields()
 
 
-class FinishingEnvironments(_Workers):
+class FinishingEnvironments(_Workers[Worker]):
     """For evaluation: an environment that has finished its episodes is dropped from the batch.
 
     The others are repeated up to a power of two, since oneDNN compiles anew for each number of
@@ -123,7 +123,7 @@ class FinishingEnvironments(_Workers):
 
     def first(self, index: int) -> StepOutput:
         self._rows[index] = rows = np.arange(len(self.workers[index].tasks))
-        return _as_step([array[_padded(rows)] for array in self._shown(index)])
+        return _as_step([array[_padded(rows)] for array in self.workers[index].fields])
 
     def step_on(self, index: tf.Tensor, action: tf.Tensor) -> tuple[StepOutput, tf.Tensor]:
         """Also returns each row's place in the step before. At the end there are no rows."""
@@ -138,7 +138,7 @@ class FinishingEnvironments(_Workers):
         is_playing = (self.workers[index].episodes_left[rows] > 0) & (index not in self._errors)
         places = np.flatnonzero(is_playing | (self._needs_all and is_playing.any()))
         self._rows[index], places = rows[places], _padded(places)
-        return [*(array[rows[places]] for array in self._shown(index)), places]
+        return [*(array[rows[places]] for array in self.workers[index].fields), places]
 
 
 def _padded(rows: np.ndarray) -> np.ndarray:

@@ -58,19 +58,20 @@ class Worker:
         self.replacements = 0
         self._start()
 
-    def surviving(self, play: Callable[[], Result]) -> Result:
-        """Calls `play` again with a new process if this one is lost. `tasks` is then empty."""
+    def surviving(self, play: Callable[[], Result], *partners: "Worker") -> Result:
+        """If it or a partner is lost, calls `play` again with new processes that have no tasks."""
         while True:
             try:
                 return play()
             except WorkerLost as error:
                 if self.replacements == MAX_REPLACEMENTS:
                     raise
-                self.replacements += 1
-                count = f"{self.replacements} of {MAX_REPLACEMENTS}"
+                count = f"{self.replacements + 1} of {MAX_REPLACEMENTS}"
                 _log.warning("%s Starting another process (%s).", error, count)
-                self.close(deadline=0.0)
-                self._start()
+                for worker in (self, *partners):
+                    worker.replacements += 1
+                    worker.close(deadline=0.0)
+                    worker._start()
 
     def _start(self) -> None:
         self.tasks: list[str] = []  # Of its environments, in order.
@@ -121,14 +122,18 @@ class Worker:
         self.frame, self._actions, self.output = process.map_arrays(
             self._memory.fileno(), spec, len(work.tasks)
         )
-        fields = self._actions, *self.output[:-1], *self.output.observation
-        offsets = [field.ctypes.data - self.frame.ctypes.data for field in fields]
+        offsets = [x.ctypes.data - self.frame.ctypes.data for x in (self._actions, *self.fields)]
         self.channel = np.array([self._connection.fileno(), self._memory.fileno(), *offsets])
         self.episodes_left = np.full(len(work.tasks), work.episodes or math.inf)
         if self.replacements:  # The same seed might lead to the same fault.
             work = work._replace(seed=[*work.seed, self.replacements])
         self._call("reset", spec, options, work)
         self.tasks = [task.name for task in work.tasks]
+
+    @property
+    def fields(self) -> list[np.ndarray]:
+        """The arrays of `output`, in order."""
+        return [*self.output[:-1], *self.output.observation]
 
     @property
     def is_playing(self) -> bool:
@@ -144,13 +149,14 @@ class Worker:
             left[each.environment] = 0 if each.capped else left[each.environment] - 1
         return episodes
 
-    def step_quietly(self, actions: Any) -> None:
-        """The episodes that end wait for `take_episodes`."""
+    def begin_step(self, actions: Any) -> None:
+        """Begins a quiet step, without waiting. The episodes that end wait for `take_episodes`."""
         self._actions[:] = actions
-        self._exchange(process.QUIET_STEP, self._timeout_seconds)
+        with contextlib.suppress(ConnectionError):  # `finish_step` finds out why.
+            self._connection.send_bytes(process.QUIET_STEP)
 
     def finish_step(self) -> None:
-        """Waits for a quiet step that the op of step.cc has begun."""
+        """Waits for a quiet step that `begin_step` or the op of step.cc has begun."""
         self._exchange(None, self._timeout_seconds)
 
     def take_episodes(self) -> list[Episode]:

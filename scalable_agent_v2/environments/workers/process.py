@@ -50,6 +50,7 @@ class Assignment(NamedTuple):
     max_episode_frames: float = math.inf  # and cuts episodes at this length.
     render: bool = False
     frame: int = 0  # The run's clock.
+    first_row: int = 0  # Its place among the actor's environments, if several workers share them.
 
 
 class Failure(NamedTuple):
@@ -110,8 +111,10 @@ class HostedEnvironments:
         self._episodes_left: list[float] = [*work.episodes] if work.episodes else [math.inf] * size
         self._infos, self._frame[0] = EpisodeInfos(size, options.info_keys), work.frame
         self._random = np.random.default_rng(list(work.seed))
+        self._draw_seeds(work.first_row)  # So that a row has one seed, whichever worker hosts it.
         # Many environments draw from these two, and not from their own generator.
-        (seed,) = np.random.SeedSequence(list(work.seed)).spawn(1)[0].generate_state(1).tolist()
+        sequence = np.random.SeedSequence(list(work.seed), spawn_key=[work.first_row])
+        (seed,) = sequence.generate_state(1).tolist()
         random.seed(seed)
         np.random.seed(seed)
         start = 0
@@ -176,13 +179,18 @@ class HostedEnvironments:
         decode, reward_scale = ActionDecoder(own.actions), own.reward_scale
         inputs = [array[rows] for array in self._step.observation]
         self._groups.append(_Group(task.name, rows, batch, decode, reward_scale, inputs))
-        observations = batch.reset(self._random.integers(2**31 - 1, size=size).tolist())
+        observations = batch.reset(self._draw_seeds(size))
         encode_observations(self._spec, task.name, observations, inputs, batch.masks)
+
+    def _draw_seeds(self, count: int) -> list[int]:
+        seeds: list[int] = self._random.integers(2**31 - 1, size=count).tolist()
+        return seeds
 
     def _finish_episode(self, row: int, capped: bool) -> Episode:
         name = self._work.tasks[row].name
         totals = float(self._returns[row]), int(self._frames[row])
-        episode = Episode(name, *totals, row, capped, self._infos.finish(row))
+        place = self._work.first_row + row
+        episode = Episode(name, *totals, place, capped, self._infos.finish(row))
         self._returns[row] = self._frames[row] = 0
         # An environment that was cut is in mid-episode, so it rests until the next assignment.
         self._episodes_left[row] = 0 if capped else self._episodes_left[row] - 1
