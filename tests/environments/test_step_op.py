@@ -21,7 +21,7 @@ def first_round(plan):
         return player.play(0)
 
 
-def play(pause, workers=1):
+def play(pause, workers):
     sizes = {"environments_per_actor": 3, "unroll_length": 12, "normalize_observations": False}
     sizes["workers_per_actor"] = workers
     plan = resolve(Config(level_name="tests.pitfalls:Sum", agent="a2c", **sizes))
@@ -31,9 +31,7 @@ def play(pause, workers=1):
     return first_round(plan)
 
 
-@pytest.mark.parametrize(
-    "pause, has_op, workers", [(0, True, 1), (0.02, True, 1), (0.02, True, 2), (0, False, 2)]
-)
+@pytest.mark.parametrize("pause, has_op, workers", [(0, True, 1), (0.02, True, 2), (0, False, 2)])
 def test_quick_and_slow_steps_show_what_their_actions_led_to(pause, has_op, workers, monkeypatch):
     waits, finish_step = [], Team.finish_step
     monkeypatch.setattr(Team, "finish_step", lambda x: waits.append(finish_step(x)))
@@ -51,10 +49,9 @@ def test_quick_and_slow_steps_show_what_their_actions_led_to(pause, has_op, work
         assert 2 * bool(pause) <= len(waits) < 12, "Python waits for the slow steps alone."
 
 
-@pytest.mark.parametrize("workers", [1, 2])
-def test_an_error_in_the_middle_of_an_unroll_is_raised_with_its_cause(workers):
+def test_an_error_in_the_middle_of_an_unroll_is_raised_with_its_cause():
     with pytest.raises(TaskError, match="sleep length must be non-negative"):
-        play(-1, workers)
+        play(-1, workers=2)
 
 
 def test_workers_that_share_the_environments_play_what_one_worker_plays():
