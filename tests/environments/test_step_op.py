@@ -9,7 +9,6 @@ import tensorflow as tf
 from scalable_agent_v2 import Config
 from scalable_agent_v2.acting.player import Player
 from scalable_agent_v2.environments.workers import graph
-from scalable_agent_v2.environments.workers.team import Team
 from scalable_agent_v2.errors import TaskError
 from scalable_agent_v2.resolve.plans import resolve
 
@@ -31,10 +30,17 @@ def play(pause, workers):
     return first_round(plan)
 
 
-@pytest.mark.parametrize("pause, has_op, workers", [(0, True, 1), (0.02, True, 2), (0, False, 2)])
+@pytest.mark.parametrize(
+    "pause, has_op, workers", [(0, True, 1), (0.01, True, 1), (0.02, True, 2), (0, False, 2)]
+)
 def test_quick_and_slow_steps_show_what_their_actions_led_to(pause, has_op, workers, monkeypatch):
-    waits, finish_step = [], Team.finish_step
-    monkeypatch.setattr(Team, "finish_step", lambda x: waits.append(finish_step(x)))
+    waits, finish = [], graph.TrainingEnvironments._finish
+
+    def counted(environments, index):
+        waits.append(index)
+        return finish(environments, index)
+
+    monkeypatch.setattr(graph.TrainingEnvironments, "_finish", counted)
     if not has_op:
         monkeypatch.setattr(graph, "load_ops", lambda: None)
     played = play(pause, workers)
@@ -45,13 +51,13 @@ def test_quick_and_slow_steps_show_what_their_actions_led_to(pause, has_op, work
     totals = acted.action[:10].reshape(2, 5, 3).sum(axis=1).T.ravel().tolist()
     by_row = sorted(played.episodes, key=lambda episode: episode.environment)
     assert [episode.raw_return for episode in by_row] == totals
-    if has_op:
-        assert 2 * bool(pause) <= len(waits) < 12, "Python waits for the slow steps alone."
+    assert 2 * bool(pause) <= len(waits) < 12, "Python waits for the slow steps, and not for all."
 
 
-def test_an_error_in_the_middle_of_an_unroll_is_raised_with_its_cause():
+@pytest.mark.parametrize("workers", [1, 2])
+def test_an_error_in_the_middle_of_an_unroll_is_raised_with_its_cause(workers):
     with pytest.raises(TaskError, match="sleep length must be non-negative"):
-        play(-1, workers=2)
+        play(-1, workers)
 
 
 def test_workers_that_share_the_environments_play_what_one_worker_plays():

@@ -282,7 +282,7 @@ def test_a_slow_evaluation_plays_the_weights_of_its_own_frame():
     assert long[:4] == short and long[-1]["mean_return"] > short[-1]["mean_return"]
 
 
-@pytest.mark.parametrize(("fault", "workers"), [("hang", 1), ("exit", 2)])
+@pytest.mark.parametrize(("fault", "workers"), [("hang", 1), ("exit", 1), ("exit", 2)])
 def test_a_lost_worker_is_replaced(fault, workers, caplog):
     task = f"Faulty(fault={fault},marker=once)"
     settings = SMALL | {"evaluations_per_phase": 0, "normalize_observations": False}
