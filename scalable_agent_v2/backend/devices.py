@@ -10,6 +10,7 @@ import tensorflow as tf
 from tensorflow.python.framework.config import disable_op_determinism, is_op_determinism_enabled
 
 from scalable_agent_v2.backend import startup
+from scalable_agent_v2.backend.scopes import having
 from scalable_agent_v2.settings.parts import NetworkSettings
 
 HOST = "/device:CPU:0"
@@ -43,12 +44,8 @@ def acting(function: Callable[..., Any]) -> Callable[..., Any]:
 @contextlib.contextmanager
 def on_host() -> Iterator[None]:
     """What is built meanwhile is as on a machine without accelerators."""
-    before = _is_on_host.set(True)
-    try:
-        with tf.device(HOST):
-            yield
-    finally:
-        _is_on_host.reset(before)
+    with having(_is_on_host, True), tf.device(HOST):
+        yield
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:

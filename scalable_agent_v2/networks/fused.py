@@ -4,9 +4,9 @@ TensorFlow's own ops take a pass each to cast, add a bias and activate, and most
 bfloat16 one number at a time. The result is the Keras model's, up to rounding.
 """
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ import tensorflow as tf
 
 from dynamic_batching.library import load_library
 from scalable_agent_v2.backend import devices, startup
+from scalable_agent_v2.backend.scopes import having
 from scalable_agent_v2.networks.torsos import NormalizedActivation, layer_norm
 
 SOURCE = Path(__file__).with_name("fused.cc")
@@ -37,24 +38,14 @@ def is_usable() -> bool:
     return devices.is_plain_cpu() and not _is_left_out.get() and load_ops() is not None
 
 
-@contextlib.contextmanager
-def left_out() -> Iterator[None]:
+def left_out() -> AbstractContextManager[None]:
     """What is traced meanwhile holds only TensorFlow's own ops."""
-    before = _is_left_out.set(True)
-    try:
-        yield
-    finally:
-        _is_left_out.reset(before)
+    return having(_is_left_out, True)
 
 
-@contextlib.contextmanager
-def tapped(tap: Tap) -> Iterator[None]:
+def tapped(tap: Tap) -> AbstractContextManager[None]:
     """`features` never calls a layer, so `watching.intercepted` misses it. It calls `tap`."""
-    before = _taps.set((*_taps.get(), tap))  # Extensions may be nested.
-    try:
-        yield
-    finally:
-        _taps.reset(before)
+    return having(_taps, (*_taps.get(), tap))  # Extensions may be nested.
 
 
 def features(

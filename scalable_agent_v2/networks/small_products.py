@@ -16,6 +16,7 @@ from tensorflow.compiler.tf2xla.python import xla
 
 from dynamic_batching.library import load_library
 from scalable_agent_v2.backend import devices, startup
+from scalable_agent_v2.backend.scopes import having
 
 SOURCE = Path(__file__).with_name("small_products.cc")
 TARGET = "scalable_agent_small_product"  # The name under which the source registers it.
@@ -37,11 +38,8 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 
     def with_our_product(*arguments: Any) -> Any:
         # It is written for the vector registers of AVX2 and AVX-512.
-        before = _is_wanted.set(bool(startup.vector_flags()) and not devices.gpus())
-        try:
+        with having(_is_wanted, bool(startup.vector_flags()) and not devices.gpus()):
             return function(*arguments)
-        finally:
-            _is_wanted.reset(before)
 
     return devices.compiled(with_our_product)
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any
 
+from scalable_agent_v2.backend.scopes import having
 from scalable_agent_v2.environments import normalization, spaces
 from scalable_agent_v2.environments.tasks import EnvironmentOptions, Task, require_engine
 from scalable_agent_v2.environments.workers import sampling
@@ -34,11 +35,8 @@ _remembered: ContextVar[dict[str, Any] | None] = ContextVar("descriptions", defa
 @contextlib.contextmanager
 def remembering() -> Iterator[None]:
     """Meanwhile each task is looked at once, however many conditions have it."""
-    before = _remembered.set({})
-    try:
+    with having(_remembered, {}):
         yield
-    finally:
-        _remembered.reset(before)
 
 
 def find_tasks(config: Config) -> dict[str, Task]:
