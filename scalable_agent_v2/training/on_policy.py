@@ -24,8 +24,9 @@ class OnPolicyTrainer(RoundTrainer):
         length, size = plan.acting.unroll_length, plan.acting.environments_per_actor
         self._count = self._epochs * minibatches
         self._rows = size * length if self._shuffles_steps else size
-        self._rounds = tf.Variable(0, dtype=tf.int64, trainable=False)
-        self.state |= {"updates": {"count": self._rounds}} if plan.methods else {}
+        self._checkpointed_rounds = tf.Variable(0, dtype=tf.int64, trainable=False)
+        self._rounds_done = 0  # A copy in Python, since reading the variable would take an op.
+        self.state |= {"updates": {"count": self._checkpointed_rounds}} if plan.methods else {}
         unrolls = policy.blank_batch(length, size).unrolls
         self.prepare(
             unrolls,
@@ -40,17 +41,17 @@ class OnPolicyTrainer(RoundTrainer):
         played, since an on-policy update from another policy's actions can wreck them.
         """
         size = self.plan.acting.environments_per_actor * self.plan.acting.unroll_frames
-        self._round = int(self._rounds)  # Reading the variable in each round would take an op.
+        self._rounds_done = int(self._checkpointed_rounds)
         with contextlib.closing(self.make_player(self.policy)) as player:
             while True:
                 if "boundary" in self.state:
-                    self.announce_any_boundary(self.plan.clock_at(self._round, frame, size))
+                    self.announce_any_boundary(self.plan.clock_at(self._rounds_done, frame, size))
                 yield (played := player.play(frame))
-                frame, self._round = frame + played.frames, self._round + 1
+                frame, self._rounds_done = frame + played.frames, self._rounds_done + 1
 
     def learn_from(self, played: Played, frame: int, random: np.random.Generator) -> Terms:
         count, rate = self._count, self.plan.learning_rate_at(frame)
-        clock = self.next_clock(self._round, frame, played.frames)
+        clock = self.next_clock(self._rounds_done, frame, played.frames)
         self.remember(played.unrolls, played.tasks, clock, random)
         clock = clock._replace(
             updates=clock.updates * count, updates_left=clock.updates_left * count
@@ -67,7 +68,7 @@ class OnPolicyTrainer(RoundTrainer):
         return batch._replace(stored=self.learner.hooks.stored_fields(batch))
 
     def batches(self, data: tuple[ActorOutput, tf.Tensor], clock: Clock) -> BatchAt:
-        self._rounds.assign_add(1)
+        self._checkpointed_rounds.assign_add(1)
         unrolls, rows = data
         whole = self.as_batch(unrolls, clock.seed)
         whole = whole.as_single_steps() if self._shuffles_steps else whole
