@@ -61,7 +61,7 @@ def check_placement(tasks, *counts):
         ):
             (inference,) = actors._infer._server._function._list_all_concrete_functions()
             check_graphs(
-                plan, count, agent._learn.graph, actors._traced_unroll.graph, inference.graph
+                plan, count, agent._learn.graph, actors._stage._unroll.graph, inference.graph
             )
             loops = [
                 x
