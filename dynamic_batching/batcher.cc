@@ -1,6 +1,8 @@
 // Joins the rows of concurrent calls into batches, and deals each batch's results back out.
 //
 // Callers run Compute. One server repeats GetInputs, its function, and SetOutputs (or Fail).
+// Or there is no server: callers run Join, which gives one of them each batch, and that one runs
+// the function and Answer. A call that finds no batch under way then stays on its own thread.
 // The ops that wait are asynchronous, so they hold none of TensorFlow's threads.
 
 #include <algorithm>
@@ -31,6 +33,7 @@ using Reply = std::function<void(const absl::Status&, const Tensors&)>;
 struct Call {
   Tensors inputs;
   Reply reply;  // Empty once the caller has had its answer.
+  Reply serve;  // After Join, it is sent the batch that this call heads, in place of `reply`.
   Clock::time_point arrival;
   int64_t rows = 0;
   int64_t rows_taken = 0;
@@ -104,7 +107,7 @@ class Batcher {
 
   bool NeedsTimer() const { return minimum_rows_ > 1 && timeout_.count() >= 0; }
 
-  void Compute(Tensors inputs, Reply reply) {
+  void Compute(Tensors inputs, Reply reply, Reply serve = nullptr) {
     if (inputs[0].dims() == 0 || inputs[0].dim_size(0) == 0) {
       return reply(absl::InvalidArgumentError("A call needs at least one row."), {});
     }
@@ -113,8 +116,12 @@ class Batcher {
     if (auto status = CheckRows(inputs, call->rows, "argument"); !status.ok()) {
       return reply(status, {});
     }
+    if (serve && call->rows > maximum_rows_) {
+      return reply(absl::InvalidArgumentError("A call that may serve must fit in a batch."), {});
+    }
     call->inputs = std::move(inputs);
     call->reply = std::move(reply);
+    call->serve = std::move(serve);
     call->arrival = Clock::now();
 
     Outbox outbox;
@@ -139,22 +146,17 @@ class Batcher {
   void SetOutputs(const Tensors& outputs) {
     Outbox outbox;
     std::lock_guard<std::mutex> lock(mutex_);
-    int64_t rows = 0;
-    for (const Piece& piece : batch_) rows += piece.end - piece.begin;
-    if (auto status = CheckRows(outputs, rows, "result"); !status.ok()) {
-      return FailBatch(status, &outbox);
-    }
-    int64_t row = 0;
-    for (const auto& [call, begin, end] : batch_) {
-      call->answers.push_back(SliceRows(outputs, row, row + end - begin));
-      row += end - begin;
-      if (end == call->rows) {
-        Tensors whole;
-        absl::Status status = JoinRows(call->answers, &whole);
-        outbox.Add(&call->reply, status, std::move(whole));
-      }
-    }
-    batch_.clear();
+    DealOut(outputs, &outbox);
+  }
+
+  // As SetOutputs, for the caller that was given the batch. `reply` gets its own rows.
+  void Answer(const Tensors& outputs, Reply reply) {
+    Outbox outbox;
+    std::lock_guard<std::mutex> lock(mutex_);
+    if (batch_.empty()) return outbox.Add(&reply, Closed());
+    batch_.front().call->reply = std::move(reply);
+    DealOut(outputs, &outbox);
+    Dispatch(&outbox);
   }
 
   void Fail(const absl::Status& status) {
@@ -180,7 +182,7 @@ class Batcher {
       Outbox outbox;
       std::unique_lock<std::mutex> lock(mutex_);
       if (closed_) return;
-      if (!server_ || waiting_.empty()) {
+      if (!CanDispatch()) {
         changed_.wait(lock);
       } else if (Clock::now() < Deadline()) {
         changed_.wait_until(lock, Deadline());
@@ -194,15 +196,23 @@ class Batcher {
   static absl::Status Closed() { return absl::CancelledError("The batcher is closed."); }
   Clock::time_point Deadline() const { return waiting_.front()->arrival + timeout_; }
 
+  bool CanDispatch() const {
+    return !waiting_.empty() && (server_ || (waiting_.front()->serve && batch_.empty()));
+  }
+
   void Dispatch(Outbox* outbox) {
-    while (server_ && !waiting_.empty()) {
+    while (CanDispatch()) {
       const bool overdue = NeedsTimer() && Clock::now() >= Deadline();
       if (waiting_rows_ < minimum_rows_ && !overdue) return changed_.notify_all();
       Tensors inputs;
-      if (auto status = JoinRows(TakeBatch(), &inputs); status.ok()) {
+      if (auto status = JoinRows(TakeBatch(), &inputs); !status.ok()) {
+        FailBatch(status, outbox);
+      } else if (server_) {
         outbox->Add(&server_, status, std::move(inputs));
       } else {
-        FailBatch(status, outbox);
+        Call& first = *batch_.front().call;
+        first.reply = nullptr;  // Answer brings another.
+        outbox->Add(&first.serve, status, std::move(inputs));
       }
     }
   }
@@ -220,6 +230,25 @@ class Batcher {
       if (end == call->rows) waiting_.pop_front();
     }
     return parts;
+  }
+
+  void DealOut(const Tensors& outputs, Outbox* outbox) {
+    int64_t rows = 0;
+    for (const Piece& piece : batch_) rows += piece.end - piece.begin;
+    if (auto status = CheckRows(outputs, rows, "result"); !status.ok()) {
+      return FailBatch(status, outbox);
+    }
+    int64_t row = 0;
+    for (const auto& [call, begin, end] : batch_) {
+      call->answers.push_back(SliceRows(outputs, row, row + end - begin));
+      row += end - begin;
+      if (end == call->rows) {
+        Tensors whole;
+        absl::Status status = JoinRows(call->answers, &whole);
+        outbox->Add(&call->reply, status, std::move(whole));
+      }
+    }
+    batch_.clear();
   }
 
   void FailBatch(const absl::Status& status, Outbox* outbox) {
@@ -306,9 +335,36 @@ struct ComputeOp : BatcherOp {
                      {});
       }
     }
+    Submit(batcher, std::move(inputs), std::move(reply));
+  }
+  virtual void Submit(Batcher& batcher, Tensors inputs, Reply reply) {
     batcher.Compute(std::move(inputs), std::move(reply));
   }
   std::vector<tf::PartialTensorShape> shapes;
+};
+
+// It outputs either the call's results or a batch to serve, and leaves the other list empty.
+struct JoinOp : ComputeOp {
+  using ComputeOp::ComputeOp;
+  void Submit(Batcher& batcher, Tensors inputs, Reply reply) override {
+    auto replying = [&](bool is_answered) -> Reply {
+      return [this, reply, is_answered](const absl::Status& status, const Tensors& given) {
+        Tensors outputs;
+        for (int i = 0; i < num_outputs() - 1; ++i) outputs.emplace_back(output_type(i));
+        std::copy(given.begin(), given.end(), outputs.begin() + (is_answered ? shapes.size() : 0));
+        outputs.emplace_back(is_answered);
+        reply(status, outputs);
+      };
+    };
+    batcher.Compute(std::move(inputs), replying(true), replying(false));
+  }
+};
+
+struct AnswerOp : BatcherOp {
+  using BatcherOp::BatcherOp;
+  void Run(Batcher& batcher, Tensors outputs, Reply reply) override {
+    batcher.Answer(outputs, std::move(reply));
+  }
 };
 
 // Closing is how serving normally ends, so it is no error: TensorFlow would log one.
@@ -364,6 +420,20 @@ REGISTER_BATCHER_OP("DynamicBatcherCompute", ComputeOp)
     .Output("outputs: output_types")
     .Attr("input_types: list(type) >= 1")
     .Attr("input_shapes: list(shape) >= 1")
+    .Attr("output_types: list(type) >= 1");
+REGISTER_BATCHER_OP("DynamicBatcherJoin", JoinOp)
+    .Input("batcher: resource")
+    .Input("inputs: input_types")
+    .Output("batch: input_types")
+    .Output("outputs: output_types")
+    .Output("is_answered: bool")
+    .Attr("input_types: list(type) >= 1")
+    .Attr("input_shapes: list(shape) >= 1")
+    .Attr("output_types: list(type) >= 1");
+REGISTER_BATCHER_OP("DynamicBatcherAnswer", AnswerOp)
+    .Input("batcher: resource")
+    .Input("outputs: output_types")
+    .Output("own_outputs: output_types")
     .Attr("output_types: list(type) >= 1");
 REGISTER_BATCHER_OP("DynamicBatcherGetInputs", GetInputsOp)
     .Input("batcher: resource")

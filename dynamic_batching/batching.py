@@ -1,11 +1,10 @@
-"""The decorators, and the thread that serves each batched function."""
+"""The decorators, and the two ways in which a batched function is served."""
 
-import contextlib
 import functools
 import inspect
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import tensorflow as tf
@@ -45,9 +44,7 @@ def batch_fn_with_options(
 class BatchedFunction:
     """Call it from many threads, eagerly or inside `tf.function`."""
 
-    # Not public. A context in which the serving loop runs on one thread, which it then holds.
-    # The function is traced into that loop, without AutoGraph.
-    in_turn: Callable[[], Any] | None = None
+    callers_serve = False  # Not public: see `_Callers`.
 
     def __init__(self, function: Callable[..., Any], options: tuple[int, int, int]) -> None:
         functools.update_wrapper(self, function, updated=())
@@ -66,8 +63,8 @@ class BatchedFunction:
             if self._closed:
                 raise tf.errors.CancelledError(None, None, "The batcher is closed.")
             if self._server is None and (ops := load_ops()):
-                example = args, kwargs
-                self._server = _Server(ops, self._function, example, self._options, self.in_turn)
+                kind = _Callers if self.callers_serve else _Thread
+                self._server = kind(ops, self._function, (args, kwargs), self._options)
                 weakref.finalize(self, self._server.close)
         if self._server is None:  # Without the op, it still takes and returns tensors.
             args, kwargs = tf.nest.map_structure(tf.convert_to_tensor, (args, kwargs))
@@ -99,28 +96,22 @@ def _spec_of_rows(value: Any) -> tf.TensorSpec:
 
 
 class _Server:
+    """Holds the batcher, and the specs that the first call has fixed."""
+
+    _autograph = True
+
     def __init__(
-        self,
-        ops: Any,
-        function: Callable[..., Any],
-        example: Any,
-        options: tuple[int, int, int],
-        in_turn: Callable[[], Any] | None,
+        self, ops: Any, function: Callable[..., Any], example: Any, options: tuple[int, int, int]
     ) -> None:
-        self._ops, self._in_turn = ops, in_turn
+        self._ops = ops
         self._arguments = tf.nest.map_structure(_spec_of_rows, example)
         self._specs = tf.nest.flatten(self._arguments)
         self._function = tf.function(
-            lambda call: function(*call[0], **call[1]), autograph=not in_turn
+            lambda call: function(*call[0], **call[1]), autograph=self._autograph
         )
         traced = self._function.get_concrete_function(self._arguments)
         self._results = tf.nest.map_structure(_spec_of_rows, traced.structured_outputs)
         self._handle = ops.dynamic_batcher_create(*options)
-        self._closed = False
-        with (in_turn or contextlib.nullcontext)():
-            serve = tf.function(self._serve_batches, autograph=False).get_concrete_function()
-        self._thread = threading.Thread(target=self._run, args=[serve], name="batcher", daemon=True)
-        self._thread.start()
 
     def call(self, arguments: Any) -> Any:
         tf.nest.assert_same_structure(self._arguments, arguments, check_types=False)
@@ -129,19 +120,65 @@ class _Server:
             for value, spec in zip(tf.nest.flatten(arguments), self._specs, strict=True)
         ]
         results = tf.nest.flatten(self._results)
-        outputs = self._ops.dynamic_batcher_compute(
-            self._handle, inputs, [spec.shape for spec in self._specs], [r.dtype for r in results]
-        )
+        outputs = self._submit(inputs, [x.shape for x in self._specs], [x.dtype for x in results])
         for output, spec in zip(outputs, results, strict=True):
             output.set_shape(inputs[0].shape[:1].concatenate(spec.shape[1:]))
         return tf.nest.pack_sequence_as(self._results, outputs)
 
     def close(self) -> None:
-        self._closed = True
         with tf.init_scope():  # The garbage collector may call this in the middle of a trace.
             self._ops.dynamic_batcher_close(self._handle)
+
+    def _submit(self, inputs: list[tf.Tensor], shapes: Any, dtypes: Any) -> Any:
+        """Returns the call's own rows of the results, which have those `dtypes`."""
+        raise NotImplementedError
+
+    def _as_arguments(self, batch: Sequence[tf.Tensor]) -> Any:
+        for tensor, spec in zip(batch, self._specs, strict=True):
+            tensor.set_shape(spec.shape)
+        return tf.nest.pack_sequence_as(self._arguments, batch)
+
+
+class _Callers(_Server):
+    """One caller of each batch runs the function, which spares it two changes of thread.
+
+    The function is traced into the callers' graphs, without AutoGraph. If it fails, only the caller
+    that ran it gets the error. The others wait until the batcher is closed.
+    """
+
+    _autograph = False
+
+    def _submit(self, inputs: list[tf.Tensor], shapes: Any, dtypes: Any) -> Any:
+        ops, handle = self._ops, self._handle
+        batch, outputs, is_answered = ops.dynamic_batcher_join(handle, inputs, shapes, dtypes)
+        is_answered.set_shape([])
+
+        def serve(*_: Any) -> Any:
+            results = self._function.python_function(self._as_arguments(batch))
+            return tf.constant(True), ops.dynamic_batcher_answer(handle, tf.nest.flatten(results))
+
+        # It runs once or not at all. A `tf.cond` would change threads.
+        return tf.while_loop(lambda is_answered, _: ~is_answered, serve, (is_answered, outputs))[1]
+
+
+class _Thread(_Server):
+    """A thread of its own runs the function."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._closed = False
+        serve = tf.function(self._serve_batches, autograph=False).get_concrete_function()
+        self._thread = threading.Thread(target=self._run, args=[serve], name="batcher", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._closed = True
+        super().close()
         if threading.current_thread() is not self._thread:
             self._thread.join()
+
+    def _submit(self, inputs: list[tf.Tensor], shapes: Any, dtypes: Any) -> Any:
+        return self._ops.dynamic_batcher_compute(self._handle, inputs, shapes, dtypes)
 
     def _serve_batches(self) -> None:
         """Loops inside the graph, so that a batch never waits for Python."""
@@ -150,13 +187,10 @@ class _Server:
             dtypes = [spec.dtype for spec in self._specs]
             inputs, is_open = self._ops.dynamic_batcher_get_inputs(self._handle, dtypes)
             is_open.set_shape([])
-            for tensor, spec in zip(inputs, self._specs, strict=True):
-                tensor.set_shape(spec.shape)
             return [is_open, *inputs]
 
         def serve_one(_: tf.Tensor, *inputs: tf.Tensor) -> list[tf.Tensor]:
-            function = self._function.python_function if self._in_turn else self._function
-            outputs = function(tf.nest.pack_sequence_as(self._arguments, inputs))
+            outputs = self._function(self._as_arguments(inputs))
             self._ops.dynamic_batcher_set_outputs(self._handle, tf.nest.flatten(outputs))
             return next_batch()
 
@@ -165,8 +199,7 @@ class _Server:
     def _run(self, serve: Callable[[], None]) -> None:
         while not self._closed:
             try:
-                with (self._in_turn or contextlib.nullcontext)():
-                    serve()
+                serve()
             except tf.errors.OpError as error:
                 self._ops.dynamic_batcher_fail(self._handle, error.error_code, error.message)
             except Exception as error:  # Some errors of `tf.numpy_function` keep their Python type.

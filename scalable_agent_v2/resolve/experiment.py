@@ -85,9 +85,9 @@ def start_tensorflow(config: Config) -> None:
     if config.updates_per_step and config.torso == "mlp" and config.hidden_size >= _WIDE_LAYER:
         spare = min(cores, 8)  # An off-policy agent then spends nearly all its time on updates.
     # An actor holds a thread of the pool while its environments step, and so does each
-    # evaluator. The batcher holds one, and the learner one while a `tf.cond` runs on another.
+    # evaluator. The learner holds one while a `tf.cond` runs on another.
     startup.start_tensorflow(
-        config.threads_per_op or max(spare, 1), config.local_actors + cores + 3
+        config.threads_per_op or max(spare, 1), config.local_actors + cores + 2
     )
 
 

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,8 +12,9 @@ import tensorflow as tf
 
 import dynamic_batching
 from dynamic_batching import batch_fn_with_options
+from dynamic_batching.batching import BatchedFunction
 from dynamic_batching.library import load_ops
-from scalable_agent_v2.backend.tracing import one_thread
+from scalable_agent_v2.backend.tracing import trace
 from tests.helpers import finished
 
 
@@ -25,11 +27,17 @@ def in_threads(function, arguments):
         return [pool.submit(function, argument) for argument in arguments]
 
 
+@pytest.fixture(params=[False, True], ids=["a thread serves", "callers serve"])
+def either_server(request, monkeypatch):
+    monkeypatch.setattr(BatchedFunction, "callers_serve", request.param)
+
+
 def test_the_op_is_compiled():
     assert load_ops() is not None
 
 
 @pytest.mark.parametrize("wrap", [lambda f: f, tf.function], ids=["eager", "graph"])
+@pytest.mark.usefixtures("either_server")
 def test_calls_wait_for_the_minimum_and_get_their_own_rows(wrap):
     with batch_fn_with_options(6, timeout_ms=None)(with_batch_size) as batched:
         call, inputs = wrap(lambda x: batched(x)), [np.arange(n) + 10 * n for n in (1, 2, 3)]
@@ -38,6 +46,7 @@ def test_calls_wait_for_the_minimum_and_get_their_own_rows(wrap):
 
 
 @pytest.mark.parametrize("load", [load_ops, lambda: None], ids=["with the op", "without"])
+@pytest.mark.usefixtures("either_server")
 def test_nests_strings_and_arrays(load, monkeypatch):
     monkeypatch.setattr("dynamic_batching.batching.load_ops", load)
     with dynamic_batching.batch_fn(lambda a, b: {"sum": a["x"] + 1, "text": (b + "!",)}) as batched:
@@ -51,6 +60,7 @@ def test_a_timeout_runs_a_short_batch_and_the_maximum_splits_a_call():
     assert rows.numpy().tolist() == list(range(9)) and sizes.numpy().tolist() == [4] * 8 + [1]
 
 
+@pytest.mark.usefixtures("either_server")
 def test_a_wrong_shape_fails_and_later_calls_work():
     with dynamic_batching.batch_fn(lambda x: x) as batched:
         batched(np.zeros((1, 2)))
@@ -69,6 +79,7 @@ def test_an_error_or_lost_rows_reach_every_caller(function):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.usefixtures("either_server")
 def test_64_threads_get_right_rows_until_a_close_frees_them_all(seed):
     random = np.random.default_rng(seed)
     batched = batch_fn_with_options(int(random.integers(1, 30)), 40, timeout_ms=5)(lambda x: 2 * x)
@@ -109,15 +120,41 @@ def test_the_op_is_clean_under_the_address_and_undefined_behaviour_sanitizers(tm
     assert b"__asan_report" in op.read_bytes()
 
 
-@pytest.mark.parametrize("in_turn", [None, one_thread(0)], ids=["usual", "in turn"])
+@pytest.mark.usefixtures("either_server")
+@pytest.mark.parametrize("in_turn", [False, True], ids=["usual", "in turn"])
 def test_a_call_sees_the_variables_as_they_are_when_it_comes(in_turn):
     weight = tf.Variable(0.0)
     with dynamic_batching.batch_fn(lambda x: x + weight) as add:
-        add.in_turn = in_turn
+        call = trace(lambda x: add(x), tf.zeros(1)) if in_turn else add
         for value in range(5):
             weight.assign(value)
-            assert add(tf.zeros(1)).numpy() == [value]
+            assert call(tf.zeros(1)).numpy() == [value]
             time.sleep(0.02)  # The server is now waiting for the next call.
+
+
+def test_calls_that_come_while_a_caller_serves_share_the_next_batch():
+    has_begun, may_end = threading.Event(), threading.Event()
+
+    def pause():
+        has_begun.set()
+        return may_end.wait(60)
+
+    def paused(x):
+        with tf.control_dependencies([tf.numpy_function(pause, [], tf.bool)]):
+            return with_batch_size(tf.identity(x))
+
+    with batch_fn_with_options(1, 6)(paused) as batched, ThreadPoolExecutor(3) as pool:
+        batched.callers_serve = True
+        call = trace(lambda x: batched(x), np.arange(2))
+        calls = [pool.submit(call, np.array([0, 1]))]
+        assert has_begun.wait(60)
+        calls += [pool.submit(call, np.array([n, n + 1])) for n in (2, 4)]
+        time.sleep(0.5)
+        may_end.set()
+        found = [np.array(each.result()).tolist() for each in calls]
+        assert found == [[[0, 1], [2, 2]], [[2, 3], [4, 4]], [[4, 5], [4, 4]]]
+        with pytest.raises(tf.errors.InvalidArgumentError, match="must fit in a batch"):
+            batched(np.arange(7))
 
 
 def test_closing_logs_no_error_when_tensorflow_shows_them_all():

@@ -4,7 +4,7 @@ import collections
 import itertools
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any
 
 import numpy as np
@@ -101,14 +101,14 @@ class Actors:
         self._pool = ThreadPoolExecutor(settings.num_actors, "actor")
         rows = settings.num_actors * self._size
         self._infer = dynamic_batching.batch_fn_with_options(maximum_batch_size=rows)(acting.infer)
-        self._infer.in_turn = one_thread(held_threads=settings.num_actors + 2)
+        self._infer.callers_serve = one_thread(held_threads=settings.num_actors) is not None
         answer = tf.nest.map_structure(
             lambda spec: tf.TensorSpec([self._size, *spec.shape[2:]], spec.dtype),
             self._codec.signature.agent_outputs,
         )
         arguments = tf.TensorSpec([2], tf.int32), tf.TensorSpec(shape), self._explorer.phase_at(0)
         examples = answer, state, arguments
-        script = Script(self._act, self._pack, *examples, held_threads=settings.num_actors + 1)
+        script = Script(self._act, self._pack, *examples, held_threads=settings.num_actors)
         self._stage = make_stage(plan, plan.options, script, stop)
 
     def deliveries(self, start_frame: int) -> Iterator[Delivery]:
@@ -127,7 +127,7 @@ class Actors:
             if delivery is not None and not settings.deterministic:
                 yield delivery  # Its actor has been set to work again first.
             if len(pending) == ahead:
-                delivery = pending.popleft().result()
+                delivery = _pop_first(pending)
                 claimed -= frames_in_a_turn - self._hosts * int(delivery[0].frames.sum())
                 if settings.deterministic:
                     yield delivery
@@ -170,3 +170,13 @@ class Actors:
         was_rewarded = tf.reduce_any(unrolls.env_outputs.reward[1:] != 0, axis=0)
         rows = self._codec.pack(unrolls, offsets)
         return rows, steps * self._plan.acting.num_action_repeats, was_rewarded
+
+
+def _pop_first(pending: collections.deque[Future[Delivery]]) -> Delivery:
+    """Also raises a later actor's error, since the first may be waiting for that one's answer."""
+    playing = set(pending)
+    while pending[0] in playing:
+        ended, playing = wait(playing, return_when=FIRST_COMPLETED)
+        for each in ended:
+            each.result()
+    return pending.popleft().result()
