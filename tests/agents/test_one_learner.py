@@ -142,6 +142,7 @@ def test_dqn_keeps_with_a_method_what_it_forgets_without(method):
     """The buffer holds one round. In a larger one, DQN would see both tasks and fit them."""
     settings = {"agent": "dqn", "warmup_frames": 100, "replay_capacity_frames": 64, "n_step": 1}
     settings |= {"frames_per_task": 4000, "exploration_frames": 1000, "final_epsilon": 0.3}
+    settings["hidden_size"] = 32  # With 128 units, some seeds keep the first task by luck.
     tasks = world("Match"), world("Match(variant=1)")
     first, second = run(None, 8000, tasks=tasks, method=method, **settings).values()
     assert second["final_return"] > 0.9
