@@ -53,11 +53,11 @@ class Player:
         self._stage = make_stage(plan, options, script, stop)
 
     def play(self, frame: int) -> Played:
+        """A round belongs to the phase in which it begins, as do the updates that follow it."""
         plan, acting, size = self._plan, self._plan.acting, self._plan.acting.environments_per_actor
-        middle = frame + size * acting.unroll_frames // 2
-        tasks, stream = plan.schedule.assign(middle, range(size), size), (acting.seed, frame)
-        start = plan.schedule.phase_at(middle).start if plan.agent.starts_anew_in_each_phase else 0
-        explored, phase = np.float32(max(frame - start, 0)), self._explorer.phase_at(middle)
+        tasks, stream = plan.schedule.assign(frame, range(size), size), (acting.seed, frame)
+        start = plan.schedule.phase_at(frame).start if plan.agent.starts_anew_in_each_phase else 0
+        explored, phase = np.float32(frame - start), self._explorer.phase_at(frame)
         unrolls, self._state, episodes, has_restarted = self._stage.play(
             0, tasks, stream, frame, self._state, stateless_seed(*stream), explored, phase
         )

@@ -26,6 +26,7 @@ from scalable_agent_v2.resolve.plans import resolve
 from scalable_agent_v2.run import display
 from scalable_agent_v2.storage import checkpoints
 from scalable_agent_v2.storage.folder import RunFolder
+from scalable_agent_v2.training.memory import Memory
 from tests import worlds
 from tests.helpers import PAIR, ROOT, contents, rows, run, saved_frames, weights, world
 from tests.policies import Counting
@@ -353,3 +354,19 @@ def test_tasks_that_are_evaluated_together_keep_their_own_counts_and_states(monk
     assert {k: [x.raw_return for x in v] for k, v in played.items()} == {
         name: [length] * 7 for name, length in lengths.items()
     }
+
+
+@pytest.mark.parametrize("agent", ["impala", "a2c"])
+def test_a_phase_ends_before_anything_is_learned_from_the_next_task(agent, monkeypatch):
+    """Its end falls early in a round. Methods take their Fisher or retrain in its last updates."""
+    offered, offer = {}, Memory.offer
+
+    def watched(memory, first_number, annotated, tasks, frame, random):
+        offered[frame] = set(tasks)
+        offer(memory, first_number, annotated, tasks, frame, random)
+
+    monkeypatch.setattr(Memory, "offer", watched)
+    settings = {"environments_per_actor": 4, "unroll_length": 5, "evaluations_per_phase": 0}
+    settings |= {"num_actors": 1, "batch_size": 4} if agent == "impala" else {}
+    run(None, 90, tasks=PAIR, frames_per_task=45, agent=agent, method="agem", **settings)
+    assert [offered[frame] for frame in range(0, 100, 20)] == [{0}, {0}, {0}, {1}, {1}]

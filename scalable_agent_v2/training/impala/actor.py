@@ -120,8 +120,7 @@ class Actors:
         delivery = None
         for index in itertools.cycle(range(settings.num_actors)):
             own = range(index * self._size, (index + 1) * self._size)
-            middle = claimed + frames_in_a_turn // 2  # So the turn nearest a boundary switches.
-            tasks = schedule.assign(middle, own, settings.num_actors * self._size)
+            tasks = schedule.assign(claimed, own, settings.num_actors * self._size)
             pending.append(self._pool.submit(self.play, index, tasks, claimed))
             claimed += frames_in_a_turn
             if delivery is not None and not settings.deterministic:
@@ -137,8 +136,7 @@ class Actors:
         plan, version, boredom = self._plan, self._acting.version, self._boredoms[index]
         stream = plan.acting.seed, index, frame, self._host
         offsets = boredom.offsets(np.random.default_rng([*stream, _BOREDOM_STREAM]))
-        middle = frame + self._size * plan.acting.unroll_frames * self._hosts // 2
-        arguments = stateless_seed(*stream), offsets, self._explorer.phase_at(middle)
+        arguments = stateless_seed(*stream), offsets, self._explorer.phase_at(frame)
         delivered, self._states[index], episodes, _ = self._stage.play(
             index, tasks, stream, frame, self._states[index], *arguments
         )
