@@ -70,7 +70,9 @@ def test_each_episode_has_a_new_goal_and_is_what_the_engine_makes_of_that_goal(n
     task = find_task(name)
     ours, listed = (task.adapter.make(task, EnvironmentOptions(former_rules=x)) for x in (0, 1))
     firsts = [ours.reset(seed=seed)[0] for seed in (1, None, 1)]
-    assert firsts[0][-3:].any() and (firsts[0][-3:] != firsts[1][-3:]).any()
+    # The engine never moves the nail that is this task's goal. It draws the hammer's place.
+    drawn = slice(4, 6) if name == "metaworld/hammer" else slice(-3, None)
+    assert firsts[0][-3:].any() and np.abs(firsts[0][drawn] - firsts[1][drawn]).max() > 1e-3
     assert_allclose(firsts[0], firsts[2], atol=1e-4)
     listed.reset()
     listed.unwrapped._last_rand_vec = ours.unwrapped._last_rand_vec
