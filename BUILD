@@ -2,7 +2,7 @@ load("@tensorflow//:flags.bzl", "COMPILE_FLAGS")
 
 cc_binary(
     name = "dynamic_batching/batcher.so",
-    srcs = ["dynamic_batching/batcher.cc"],
+    srcs = ["dynamic_batching/batcher.cc", "dynamic_batching/batcher.h"],
     copts = COMPILE_FLAGS + ["-O2", "-DNDEBUG", "-w"],
     linkshared = True,
     deps = ["@tensorflow"],
@@ -11,7 +11,7 @@ cc_binary(
 py_library(
     name = "batching",
     srcs = glob(["dynamic_batching/*.py"]),
-    data = ["dynamic_batching/batcher.cc", ":dynamic_batching/batcher.so"],
+    data = ["dynamic_batching/batcher.cc", "dynamic_batching/batcher.h", ":dynamic_batching/batcher.so"],
 )
 
 py_library(
