@@ -76,16 +76,16 @@ def elements_of(dataset: tf.data.Dataset) -> Iterator[Any]:
 
 def executor_of(held_threads: int) -> Callable[[], Any]:
     """Returns the context in which `trace` traces and calls a function."""
-    return one_thread(held_threads) or contextlib.nullcontext
+    if can_run_in_turn(held_threads):
+        return functools.partial(_calling_with, _in_turn_options())
+    return contextlib.nullcontext
 
 
-def one_thread(held_threads: int) -> Callable[[], Any] | None:
-    """Returns a context for tracing and calling in turn, or None where `trace` would not."""
+def can_run_in_turn(held_threads: int) -> bool:
+    """Whether `trace` would run a function's ops in turn on one thread."""
     pool = tf.config.threading.get_inter_op_parallelism_threads()
     pool = pool or int(os.environ.get("TF_NUM_INTEROP_THREADS") or 0) or startup.usable_cores()
-    if pool > held_threads and len(tf.config.list_logical_devices()) == 1:
-        return functools.partial(_calling_with, _in_turn_options())
-    return None
+    return pool > held_threads and len(tf.config.list_logical_devices()) == 1
 
 
 def _packer(nest: Any) -> Callable[[Iterator[tf.Tensor]], Any]:

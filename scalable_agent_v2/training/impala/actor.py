@@ -16,7 +16,7 @@ from scalable_agent_v2.acting.stage_choice import make_stage
 from scalable_agent_v2.acting.stages import Script
 from scalable_agent_v2.agents import ActorLearnerAgent
 from scalable_agent_v2.backend import devices
-from scalable_agent_v2.backend.tracing import one_thread, with_onednn
+from scalable_agent_v2.backend.tracing import can_run_in_turn, with_onednn
 from scalable_agent_v2.cluster.layout import this_host
 from scalable_agent_v2.plan import Plan
 from scalable_agent_v2.replay.codec import UnrollCodec
@@ -101,7 +101,7 @@ class Actors:
         self._pool = ThreadPoolExecutor(settings.num_actors, "actor")
         rows = settings.num_actors * self._size
         self._infer = dynamic_batching.batch_fn_with_options(maximum_batch_size=rows)(acting.infer)
-        self._infer.callers_serve = one_thread(held_threads=settings.num_actors) is not None
+        self._infer.callers_serve = can_run_in_turn(held_threads=settings.num_actors)
         answer = tf.nest.map_structure(
             lambda spec: tf.TensorSpec([self._size, *spec.shape[2:]], spec.dtype),
             self._codec.signature.agent_outputs,
